@@ -1,0 +1,118 @@
+"""Signed gradient ascent inside a box of pixel values: the engine of every gradient attack."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from math import cos, pi
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robustsign.attacks.harness import Trial
+from robustsign.attacks.pixels import to_levels
+from robustsign.attacks.randomness import draw
+from robustsign.attacks.target import Scorer, margin, own_score, rival_scores
+
+# From scores, true classes and aimed-at classes to one value per image, which the attack raises.
+Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def cross_entropy(scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
+    return functional.cross_entropy(scores, labels, reduction="none")
+
+
+def log_odds_of_error(scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
+    """Has cross-entropy's gradient direction, but does not round to zero on a confident model."""
+    return rival_scores(scores, labels).logsumexp(1) - own_score(scores, labels)
+
+
+def negative_margin(scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
+    return -margin(scores, labels)
+
+
+def targeted_margin(scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
+    return own_score(scores, aims) - own_score(scores, labels)
+
+
+def decaying(first: float, last: float, steps: int) -> list[float]:
+    return [last + (first - last) * (1 + cos(pi * step / steps)) / 2 for step in range(steps)]
+
+
+@dataclass
+class Box:
+    """The pixel values, in grey levels, that each attempt may take. Several may share an image."""
+
+    rows: Tensor
+    low: Tensor
+    high: Tensor
+    start: Tensor
+    details: dict[str, Tensor] = field(default_factory=dict)  # recorded where the attempt succeeds
+
+    @classmethod
+    def around(cls, trial: Trial, rows: Tensor, levels: int, random_start: str | None = None) -> "Box":
+        """The L∞ ball. `random_start` names the stream of randomness; None starts at the clean image."""
+        start = to_levels(trial.batch.images[rows])
+        low, high = (start - levels).clamp_(min=0), (start + levels).clamp_(max=255)
+        if random_start and len(rows):
+            rngs = trial.generators(rows, random_start)
+            start += draw(rngs, lambda rng: rng.uniform(-levels, levels, start.shape[1:]), start)
+        return cls(rows, low, high, start.clamp(low, high))
+
+
+@dataclass
+class Progress:
+    """Per attempt: the lowest margin reached, and whether most steps had a gradient to follow."""
+
+    lowest_margin: Tensor
+    had_gradient: Tensor
+
+
+@dataclass(frozen=True)
+class Ascent:
+    name: str
+    loss: Loss
+    step_sizes: Sequence[float]  # in grey levels
+    momentum: float = 0
+    judge_every_step: bool = False  # for a scorer that may be right where the judge is wrong
+
+    def run(self, trial: Trial, scorer: Scorer, box: Box, aims: Tensor | None = None) -> Progress:
+        """Iterates are scored on the 8-bit grid, and an image is dropped as soon as it is broken."""
+        labels = trial.batch.labels[box.rows]
+        aims = labels if aims is None else aims
+        lowest = torch.full_like(labels, torch.inf, dtype=torch.float32)
+        useful_steps = torch.zeros_like(labels)
+        live = torch.arange(len(labels), device=labels.device)
+        point, low, high, velocity = box.start.clone(), box.low, box.high, torch.zeros_like(box.start)
+        for step in range(len(self.step_sizes) + 1):
+            if not len(live):
+                break
+            last = step == len(self.step_sizes)
+            images = point.round().div_(255).requires_grad_(not last)
+            with torch.enable_grad():
+                scores = scorer(images)
+                total = self.loss(scores, labels[live], aims[live]).sum()
+            lead = margin(scores.detach(), labels[live])
+            lowest[live] = torch.fmin(lowest[live], lead)
+            suspect = ~(lead > 0) | last | self.judge_every_step | (not trial.target.faithful)
+            details = {key: value[live[suspect]] for key, value in box.details.items()}
+            trial.submit(box.rows[live[suspect]], images.detach()[suspect], self.name, step=step, **details)
+            standing = trial.standing[box.rows[live]]
+            if last or not standing.any():
+                break
+            gradient = _gradient(total, images)
+            size = gradient.abs().mean((1, 2, 3), keepdim=True)
+            useful_steps[live] += size.flatten() > 0
+            if self.momentum:
+                gradient = velocity.mul_(self.momentum).addcdiv_(gradient, size.clamp(min=1e-37))
+            point.add_(gradient.sign(), alpha=self.step_sizes[step]).clamp_(low, high)
+            if not standing.all():
+                live, point, low, high, velocity = (t[standing] for t in (live, point, low, high, velocity))
+        return Progress(lowest, 2 * useful_steps >= len(self.step_sizes))
+
+
+def _gradient(total: Tensor, images: Tensor) -> Tensor:
+    """Zero where the model gives none, or one that is not finite."""
+    if not total.requires_grad:
+        return torch.zeros_like(images)
+    (gradient,) = torch.autograd.grad(total, images, materialize_grads=True)
+    return gradient.nan_to_num(0, 0, 0)

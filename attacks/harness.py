@@ -1,0 +1,119 @@
+"""The referee between a threat and a model. Threats propose images; only the harness grades them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustsign.attacks.pixels import round_to_8_bits, to_bytes, to_levels
+from robustsign.attacks.randomness import Generators, generators
+from robustsign.attacks.target import Target, decide
+
+
+@dataclass
+class Outcome:
+    """What became of one image."""
+
+    correct: bool
+    predicted: int
+    details: dict[str, Any] = field(default_factory=dict)  # such as the attack that won
+    example: np.ndarray | None = None  # the H×W×3 bytes that fooled the model
+
+
+class Budget(Protocol):
+    def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
+        """Whether each image's change, N×3×H×W in grey levels, is within the budget."""
+
+
+@dataclass(frozen=True)
+class LinfBudget:
+    levels: int
+
+    def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
+        return change.abs().amax((1, 2, 3)) <= self.levels
+
+
+@dataclass(frozen=True)
+class StickerBudget:
+    side: int
+
+    def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
+        changed = (change != 0).any(1)
+        fits = (_extent(changed.any(2)) <= self.side) & (_extent(changed.any(1)) <= self.side)
+        return fits if regions is None else fits & ~(changed & ~regions).flatten(1).any(1)
+
+
+def _extent(changed: Tensor) -> Tensor:
+    """The distance from the first to the last True of each row, inclusive."""
+    return ((changed.cumsum(1) > 0) & (changed.flip(1).cumsum(1).flip(1) > 0)).sum(1)
+
+
+class OverBudgetError(RuntimeError):
+    """A threat proposed an image that it was not allowed to."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Clean images, with the true classes as indices of the model's outputs."""
+
+    images: Tensor
+    labels: Tensor
+    ids: Sequence[int]  # positions in the dataset, which seed each image's randomness
+    seed: int = 0
+    regions: Tensor | None = None  # N×H×W: where a sticker may lie
+
+
+class Trial:
+    """One threat against one model on one batch. An image stands until a proposal fools the judge."""
+
+    def __init__(self, target: Target, batch: Batch, budget: Budget) -> None:
+        self.target, self.batch, self.budget = target, batch, budget
+        with torch.no_grad():
+            scores = target.judge(batch.images)
+            self.random = not torch.allclose(scores, target.judge(batch.images), 1e-4, 1e-6, equal_nan=True)
+        answers = zip(decide(scores).tolist(), batch.labels.tolist(), strict=True)
+        self.outcomes = [Outcome(answer == label, answer) for answer, label in answers]
+        self.standing = torch.tensor([outcome.correct for outcome in self.outcomes], device=scores.device)
+        if self.random:
+            self.note(self.survivors(), random_outputs=True)
+
+    def inherit(self, earlier: Sequence[Outcome]) -> None:
+        """Carry on from a weaker attack whose budget lies within this one."""
+        for row, outcome in enumerate(earlier):
+            if self.standing[row] and not outcome.correct:
+                self.standing[row] = False
+                self.outcomes[row] = replace(outcome, details=outcome.details | {"inherited": True})
+            elif "closest" in outcome.details:
+                self.outcomes[row].details["closest"] = outcome.details["closest"]
+
+    def survivors(self) -> Tensor:
+        return self.standing.nonzero()[:, 0]
+
+    def generators(self, rows: Tensor, purpose: str) -> Generators:
+        return generators(self.batch.seed, purpose, [self.batch.ids[row] for row in rows.tolist()])
+
+    def note(self, rows: Tensor, **details: Any) -> None:
+        for row in rows.tolist():
+            self.outcomes[row].details.update(details)
+
+    @torch.no_grad()
+    def submit(self, rows: Tensor, proposals: Tensor, attack: str, **details: Any) -> None:
+        """Judge one proposal per row; a row may repeat. A detail given as a tensor is per proposal."""
+        if not len(rows):
+            return
+        proposals = round_to_8_bits(proposals.nan_to_num())
+        change = to_levels(proposals) - to_levels(self.batch.images[rows])
+        regions = None if self.batch.regions is None else self.batch.regions[rows]
+        if not self.budget.allows(change, regions).all():
+            raise OverBudgetError(f"the attack {attack} exceeded its budget, {self.budget}")
+        answers = decide(self.target.judge(proposals))
+        for index in (answers != self.batch.labels[rows]).nonzero()[:, 0].tolist():
+            row = int(rows[index])
+            if self.standing[row]:
+                self.standing[row] = False
+                own = {k: v[index].tolist() if isinstance(v, Tensor) else v for k, v in details.items()}
+                noted = self.outcomes[row].details | {"attack": attack} | own
+                self.outcomes[row] = Outcome(False, int(answers[index]), noted, to_bytes(proposals[[index]])[0])

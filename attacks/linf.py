@@ -1,0 +1,105 @@
+"""Attacks that may change every pixel by a few grey levels: the paper's PGD, and the cascade."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from robustsign.attacks import ascent
+from robustsign.attacks.ascent import Ascent, Box
+from robustsign.attacks.harness import Batch, LinfBudget, Trial
+from robustsign.attacks.repair import repaired_surrogates
+from robustsign.attacks.square import square
+from robustsign.attacks.target import Scorer, margin, rival_scores
+
+_NEAR_MISS = 0.3  # the share of its clean margin under which an image gets the longer attacks
+_MOMENTUM = 0.5
+
+
+@dataclass(frozen=True)
+class Effort:
+    steps: int = 20
+    targets: int = 3  # rival classes that are aimed at, one after the other
+    restarts: int = 1
+    queries: int = 150
+
+
+def pgd(trial: Trial, levels: int, steps: int = 40) -> None:
+    """Madry et al. (2018) as the Filter-VAE paper runs it, with no repair of hidden gradients."""
+    rows = trial.survivors()
+    attack = Ascent("pgd", ascent.cross_entropy, [levels / 4] * steps)
+    progress = attack.run(trial, trial.target.surrogates[0], Box.around(trial, rows, levels, "pgd"))
+    trial.note(rows[~progress.had_gradient], no_gradient=True)
+    late = [row for row in rows.tolist() if trial.outcomes[row].details.get("step", 0) > steps / 2]
+    trial.note(torch.tensor(late), late=True)
+
+
+def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scorer] = ()) -> None:
+    """A cascade of attacks, cheapest first, each on the survivors only.
+
+    `helpers` are other models, whose adversarial examples are tried on the target.
+    """
+    if not trial.standing.any():
+        return
+    surrogates, repairs = repaired_surrogates(trial)
+    if repairs:
+        trial.note(trial.survivors(), repairs=repairs)
+    has_gradient = torch.zeros_like(trial.standing)
+    for surrogate in surrogates:
+        has_gradient |= _gradient_attacks(trial, surrogate, levels, effort)
+    trial.note((trial.standing & ~has_gradient).nonzero()[:, 0], no_gradient=True)
+    for helper in helpers:
+        steps = ascent.decaying(levels / 2, levels / 8, effort.steps)
+        transfer = Ascent("transfer", ascent.log_odds_of_error, steps, 0.9, judge_every_step=True)
+        transfer.run(trial, helper, Box.around(trial, trial.survivors(), levels))
+    # A repaired surrogate gives the judge's own scores from before they saturate.
+    scorer = surrogates[0] if surrogates and trial.target.faithful else trial.target.judge
+    square(trial, scorer, levels, effort.queries)
+
+
+def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort) -> Tensor:
+    """Run the cascade's gradient attacks on one surrogate. Returns which images had a gradient."""
+    labels = trial.batch.labels
+    with torch.no_grad():
+        scores = scorer(trial.batch.images)
+    rivals = rival_scores(scores, labels).argsort(dim=1, descending=True, stable=True)[:, :-1]
+    clean_margin = margin(scores, labels)
+    # Per image, the lowest margin so far and the rival that was aimed at to reach it.
+    lowest, best_aim = clean_margin.clone(), rivals[:, 0].clone()
+    has_gradient = torch.zeros_like(trial.standing)
+
+    def attack(name: str, loss: ascent.Loss, steps: int, rows: Tensor, start: str | None, aims: Tensor) -> None:
+        run = Ascent(name, loss, ascent.decaying(levels, levels / 20, steps), _MOMENTUM).run
+        progress = run(trial, scorer, Box.around(trial, rows, levels, start), aims[rows])
+        has_gradient[rows] |= progress.had_gradient
+        best_aim[rows] = torch.where(progress.lowest_margin < lowest[rows], aims[rows], best_aim[rows])
+        lowest[rows] = torch.fmin(lowest[rows], progress.lowest_margin)
+
+    def near_misses() -> Tensor:
+        far = (lowest > _NEAR_MISS * clean_margin) & trial.target.faithful
+        return (trial.standing & ~far).nonzero()[:, 0]
+
+    attack("cross_entropy", ascent.log_odds_of_error, effort.steps, trial.survivors(), None, best_aim)
+    attack("margin", ascent.negative_margin, effort.steps, trial.survivors(), "margin", best_aim)
+    for aims in rivals.T[: effort.targets]:
+        attack("targeted", ascent.targeted_margin, max(1, effort.steps // 2), trial.survivors(), None, aims)
+    for restart in range(effort.restarts):
+        for loss in (ascent.targeted_margin, ascent.log_odds_of_error):
+            attack("restart", loss, 2 * effort.steps, near_misses(), f"{loss.__name__} {restart}", best_aim)
+    # What only this last and longest attack breaks shows that more steps were still helping.
+    rows = near_misses()
+    attack("longer", ascent.negative_margin, 4 * effort.steps, rows, "longer", best_aim)
+    trial.note(rows[~trial.standing[rows]], late_in_cascade=True)
+    return has_gradient
+
+
+def check_unbounded(trial: Trial, attack: Callable[[Trial, int], None]) -> None:
+    """Note the survivors that `attack` cannot break even when it may change the image at will."""
+    rows = trial.survivors()
+    if len(rows):
+        batch = trial.batch
+        survivors = Batch(batch.images[rows], batch.labels[rows], [batch.ids[r] for r in rows.tolist()], batch.seed)
+        unbounded = Trial(trial.target, survivors, LinfBudget(255))
+        attack(unbounded, 255)
+        trial.note(rows[unbounded.standing], survives_unbounded=True)

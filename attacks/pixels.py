@@ -1,0 +1,23 @@
+"""Conversions between stored images (N×H×W×3 bytes) and what models see (N×3×H×W in 0..1)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def to_floats(images: np.ndarray | Tensor, device: torch.device | str = "cpu") -> Tensor:
+    """The result keeps the bytes' memory order, which is torch's fast `channels_last`."""
+    return torch.as_tensor(images).to(device).permute(0, 3, 1, 2) / 255
+
+
+def to_bytes(images: Tensor) -> np.ndarray:
+    return to_levels(images).to(torch.uint8).permute(0, 2, 3, 1).contiguous().cpu().numpy()
+
+
+def to_levels(images: Tensor) -> Tensor:
+    """Whole numbers in 0..255, as floats."""
+    return (images.detach() * 255).round_().clamp_(0, 255)
+
+
+def round_to_8_bits(images: Tensor) -> Tensor:
+    return to_levels(images).div_(255).contiguous(memory_format=torch.channels_last)

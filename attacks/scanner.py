@@ -1,0 +1,63 @@
+"""Scores an image under many placements of a patch, by the fastest route that is exact."""
+
+import torch
+from torch import Tensor
+
+from robustsign.attacks.target import Scorer, Target, split_stages
+from robustsign.attacks.windows import WindowedModel, paste
+
+_PIXELS_PER_CHUNK = 2**20
+TOLERANCE = 1e-3  # of the largest score: how far rounding may move a score between routes
+
+
+def chunk_length(size: tuple[int, int]) -> int:
+    return max(16, min(256, _PIXELS_PER_CHUNK // (size[0] * size[1])))
+
+
+class Scanner:
+    """Keeps each model's trace, and a shared trunk's features so that its other heads get them free."""
+
+    def __init__(self) -> None:
+        self._windowed: dict[Scorer, WindowedModel | None] = {}
+        self._features: dict[tuple[Scorer, int, bytes, bytes], Tensor] = {}
+
+    def forget_images(self) -> None:
+        self._features.clear()
+
+    @torch.no_grad()
+    def scores(self, target: Target, image_id: int, image: Tensor, patch: Tensor, corners: Tensor) -> Tensor:
+        """One row of scores per corner, for at most `chunk_length` corners."""
+        if target.twin is None:
+            return target.judge(paste(image, patch, corners).whole())
+        trunk, head = split_stages(target.twin)
+        if trunk is target.twin:
+            return self._run(trunk, split_stages(target.judge)[0], image, patch, corners)
+        key = trunk, image_id, patch.cpu().numpy().tobytes(), corners.cpu().numpy().tobytes()
+        if key not in self._features:
+            self._features[key] = self._run(trunk, trunk, image, patch, corners)
+        return head(self._features[key])
+
+    def _run(self, twin: Scorer, original: Scorer, image: Tensor, patch: Tensor, corners: Tensor) -> Tensor:
+        length = chunk_length((image.shape[1], image.shape[2]))
+        if twin not in self._windowed:
+            self._windowed[twin] = _checked_trace(twin, original, image, patch, length)
+        windowed = self._windowed[twin]
+        if windowed is None:
+            return original(paste(image, patch, corners).whole())
+        filled_up = torch.cat([corners, corners[:1].expand(length - len(corners), -1)])
+        return windowed(image, patch, filled_up)[: len(corners)]
+
+
+def _checked_trace(twin: Scorer, original: Scorer, image: Tensor, patch: Tensor, length: int) -> WindowedModel | None:
+    """None for a model that cannot be traced, or whose trace scores otherwise than the original."""
+    room = torch.tensor(image.shape[1:]) - torch.tensor(patch.shape[1:])
+    corners = (torch.rand(length, 2, generator=torch.Generator().manual_seed(0)) * (room + 1)).long()
+    images = paste(image, patch, corners.to(image.device)).whole()
+    try:
+        # Traced on other pixels than it is checked on, to expose values that the trace took for constants.
+        windowed = WindowedModel(twin, 1 - images)
+        found = windowed(image, patch, corners.to(image.device))
+    except Exception:  # any code may run in a user's model, and full passes are always right
+        return None
+    expected = original(images)
+    return windowed if (found - expected).abs().max() <= TOLERANCE / 10 * expected.abs().max() else None

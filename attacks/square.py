@@ -1,0 +1,59 @@
+"""Square (Andriushchenko et al., 2020): a random search that needs scores but no gradients."""
+
+from bisect import bisect_left
+
+import torch
+from torch import Tensor
+
+from robustsign.attacks.ascent import Box
+from robustsign.attacks.harness import Trial
+from robustsign.attacks.randomness import draw
+from robustsign.attacks.target import Scorer, margin
+
+_FIRST_AREA = 0.8  # the share of the image that the first squares cover
+_HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # shares of the queries
+
+
+@torch.no_grad()
+def square(trial: Trial, scorer: Scorer, levels: int, queries: int) -> None:
+    rows = trial.survivors()
+    if not len(rows) or not queries:
+        return
+    box = Box.around(trial, rows, levels)
+    low, high = box.low, box.high
+    height, width = low.shape[2:]
+    rngs = trial.generators(rows, "square")
+    stripes = draw(rngs, lambda rng: rng.random((3, 1, width)), low) < 0.5
+    dice = draw(rngs, lambda rng: rng.random((queries, 5)), low)  # a position and three signs
+    best = torch.where(stripes, high, low)
+    best_lead = torch.full_like(rows, torch.inf, dtype=low.dtype)
+    for query in range(queries):
+        proposal = best
+        if query:
+            area = _FIRST_AREA / 2 ** bisect_left(_HALVINGS, query / queries)
+            side = min(max(1, round((area * height * width) ** 0.5)), height, width)
+            down, across = _span(dice[:, query, 0], side, height), _span(dice[:, query, 1], side, width)
+            colour = torch.where(dice[:, query, 2:, None, None] < 0.5, high, low)
+            proposal = torch.where(down[:, None, :, None] & across[:, None, None, :], colour, best)
+        images = (proposal / 255).contiguous(memory_format=torch.channels_last)
+        lead = margin(as_logits(scorer(images)), trial.batch.labels[rows])
+        suspect = ~(lead > 0)
+        trial.submit(rows[suspect], images[suspect], "square", step=query)
+        better = lead <= best_lead  # accepting ties lets the search cross plateaus
+        best, best_lead = torch.where(better[:, None, None, None], proposal, best), torch.fmin(lead, best_lead)
+        standing = trial.standing[rows]
+        if not standing.any():
+            return
+        if not standing.all():
+            rows, low, high, dice, best, best_lead = (t[standing] for t in (rows, low, high, dice, best, best_lead))
+
+
+def _span(chance: Tensor, side: int, length: int) -> Tensor:
+    offset = torch.arange(length, device=chance.device) - (chance[:, None] * (length - side + 1)).floor()
+    return (offset >= 0) & (offset < side)
+
+
+def as_logits(scores: Tensor) -> Tensor:
+    """Take the logarithm of probabilities, whose differences vanish next to 1."""
+    probabilities = (scores.amin(1, keepdim=True) >= 0) & ((scores.sum(1, keepdim=True) - 1).abs() < 1e-3)
+    return torch.where(probabilities, scores.clamp(min=1e-37).log(), scores)

@@ -1,0 +1,1 @@
+"""Our classifiers, and the readers of users' model files."""

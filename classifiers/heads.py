@@ -1,0 +1,28 @@
+"""Classifiers on a few latents of an encoder."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor, nn
+
+_HIDDEN = 128
+
+
+class LatentHead(nn.Module):
+    """Picks its latents from the posterior means, and classifies them."""
+
+    def __init__(self, latents: Sequence[int], classifier: nn.Module) -> None:
+        super().__init__()
+        self.latents, self.classifier = list(latents), classifier
+
+    def forward(self, means: Tensor) -> Tensor:
+        return self.classifier(means[:, self.latents])
+
+
+def mlp_head(latents: int, classes: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(latents, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, classes)
+    )
+
+
+NETWORK_HEADS: dict[str, Callable[[int, int], nn.Module]] = {"mlp": mlp_head, "linear": nn.Linear}
+HEADS = ("spn", *NETWORK_HEADS)

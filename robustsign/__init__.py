@@ -1,0 +1,23 @@
+"""How a traffic sign recogniser holds up under weather, cameras, stickers and adversarial noise."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["corrupt", "evaluate", "load_dataset", "load_model"]
+
+# In a checkout, sim/, attacks/ and classifiers/ lie beside this package and not inside it.
+if not Path(__file__).with_name("attacks").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
+
+if TYPE_CHECKING:
+    from robustsign.api import corrupt, evaluate, load_dataset, load_model
+
+
+def __getattr__(name: str) -> Any:
+    """Load the API on first use, so that the command line starts without torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'robustsign' has no attribute {name!r}")
+    from robustsign import api
+
+    return getattr(api, name)

@@ -1,0 +1,132 @@
+"""The public Python interface. docs/python.md describes it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustsign.attacks.corruptions import engine
+from robustsign.attacks.corruptions.tables import TABLES
+from robustsign.data.arrays import from_arrays
+from robustsign.data.dataset import Dataset
+from robustsign.data.loading import open_dataset
+from robustsign.devices import choose_device
+from robustsign.errors import InputError, unknown
+from robustsign.evaluation.evaluate import Evaluation
+from robustsign.evaluation.results import Results
+from robustsign.evaluation.store import OutcomeStore
+from robustsign.model import Model
+from robustsign.settings import AttackSettings, DataSettings, ModelSettings, load_settings, validated
+from robustsign.user_models import Opener
+
+ModelSource = Model | str | Path | Callable[..., Any]
+
+
+def load_dataset(path: str | Path, *, crop: str = "none", skip_bad: bool = False) -> Dataset:
+    """Open a rendered dataset, a folder of photos, a CSV file of paths and labels, or an npz file."""
+    settings = validated(DataSettings, {"crop": crop, "skip_bad": skip_bad}, "argument")
+    return open_dataset(path, settings.crop, settings.skip_bad)
+
+
+def load_model(
+    path: str | Path | Callable[..., Any], *, trust: bool = False, device: str = "auto", **preprocessing: Any
+) -> Model:
+    """Open a saved model's folder or a user's file, or wrap an `nn.Module` or a function on arrays.
+
+    `preprocessing` takes input_range, resize, image_size, mean, std, bgr, layout and classes.
+    """
+    return Opener(validated(ModelSettings, _plain(preprocessing), "argument"), choose_device(str(device)), trust).open(
+        path
+    )
+
+
+def evaluate(
+    model: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource],
+    data: Dataset | str | Path | tuple[Any, Any],
+    suite: str = "all",
+    *,
+    profile: str | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    config: str | Path | None = None,
+    trust: bool = False,
+    **options: Any,
+) -> Results:
+    """Test one model, or several, on a dataset or on `(images, labels)`.
+
+    `options` are the flags of `robustsign attack`, with underscores: `limit=200`, `eps=2/255`, `bgr=True`.
+    """
+    sections = {"attack": AttackSettings, "model": ModelSettings, "data": DataSettings}
+    overrides: dict[str, Any] = {
+        "profile": profile,
+        "seed": seed,
+        "device": device and str(device),
+        **{name: {} for name in sections},
+    }
+    for key, value in _plain(options | {"suite": suite}).items():
+        name = next((name for name, section in sections.items() if key in section.model_fields), None)
+        if name is None:
+            raise unknown("argument", key, [field for section in sections.values() for field in section.model_fields])
+        overrides[name][key] = value
+    settings = load_settings(Path(config) if config else None, overrides)
+    if isinstance(data, tuple):
+        data = from_arrays(*(part.cpu() if isinstance(part, Tensor) else part for part in data))
+    dataset = data if isinstance(data, Dataset) else open_dataset(data, settings.data.crop, settings.data.skip_bad)
+    if settings.data.crop == "roi" and not dataset.crop:
+        raise InputError("This dataset is already open without the crop. Pass crop='roi' to load_dataset.")
+    opener = Opener(settings.model, choose_device(settings.device), trust, dataset)
+
+    def opened(source: ModelSource) -> Model:
+        if isinstance(source, Model) and overrides["model"]:
+            raise InputError(f"{source.name} is already open. Pass {', '.join(overrides['model'])} to load_model.")
+        return source if isinstance(source, Model) else opener.open(source)
+
+    if isinstance(model, Mapping):
+        models = [opened(source).named(name) for name, source in model.items()]
+    else:
+        models = [opened(source) for source in (model if isinstance(model, list | tuple) else [model])]
+    evaluation = Evaluation(
+        models, dataset, settings, opener.open(settings.attack.surrogate) if settings.attack.surrogate else None
+    )
+    with closing(OutcomeStore()) as store:
+        return evaluation.run(store)
+
+
+def _plain(options: Mapping[str, Any]) -> dict[str, Any]:
+    """As a config file would give them."""
+    listed = {
+        key: value.tolist() if isinstance(value, np.ndarray | Tensor) else value for key, value in options.items()
+    }
+    return {key: str(value) if isinstance(value, Path) else value for key, value in listed.items()}
+
+
+def corrupt(images: Any, name: str, severity: int, *, table: str = "cifar", seed: int = 0) -> Any:
+    """Corrupt N×3×H×W floats in 0..1, and round them to 8 bits. A tensor gives a tensor, an array an array.
+
+    An image's randomness depends on the seed, the corruption and its position in `images`.
+    """
+    if table not in TABLES:
+        raise unknown("table", table, TABLES)
+    if name not in TABLES[table]:
+        raise unknown("corruption", name, TABLES[table])
+    if severity not in range(1, len(TABLES[table][name]) + 1):
+        raise InputError(
+            f"{name} has the severities 1 to {len(TABLES[table][name])} in the {table} table, not {severity}."
+        )
+    pixels = images if isinstance(images, Tensor) else torch.from_numpy(np.array(images))
+    if pixels.ndim != 4 or pixels.shape[1] != 3 or not pixels.is_floating_point() or min(pixels.shape[2:]) < 3:
+        raise InputError(
+            f"Images must be N×3×H×W floats of 3 px or more, not {pixels.dtype} of shape {tuple(pixels.shape)}."
+        )
+    if not ((pixels >= 0) & (pixels <= 1)).all():
+        raise InputError("Images must lie in 0..1. Divide 0..255 values by 255.")
+    if len(pixels):
+        corrupted = engine.corrupt(
+            pixels.float(), name, int(severity), image_ids=range(len(pixels)), table=table, seed=seed
+        )
+        pixels = corrupted.to(pixels.dtype).contiguous()
+    return pixels if isinstance(images, Tensor) else pixels.numpy()

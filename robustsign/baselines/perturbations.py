@@ -1,0 +1,57 @@
+"""What the baselines train on besides clean images. None of it is one of the 15 test corruptions."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robustsign.attacks.target import Scorer
+
+_EPSILON = 8 / 255
+_STICKER_SIDE = 5
+
+
+def recropped(images: Tensor) -> Tensor:
+    """A small random turn, zoom and shift, as between two crops of one sign by a detector."""
+    turn, zoom, right, down = torch.rand(4, len(images), device=images.device) * 2 - 1
+    cos, sin = (1 + 0.15 * zoom) * (0.2 * turn).cos(), (1 + 0.15 * zoom) * (0.2 * turn).sin()
+    transforms = torch.stack([cos, -sin, 0.15 * right, sin, cos, 0.15 * down], 1).view(-1, 2, 3)
+    grid = functional.affine_grid(transforms, list(images.shape), align_corners=False)
+    moved = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return moved.contiguous(memory_format=torch.channels_last)
+
+
+def with_linf_noise(model: Scorer, images: Tensor, labels: Tensor, steps: int) -> Tensor:
+    """PGD at 8/255. Steps are 2/255, or larger where so few would not cross the budget."""
+    low, high = (images - _EPSILON).clamp(min=0), (images + _EPSILON).clamp(max=1)
+    start = low.lerp(high, torch.rand_like(images))
+    return _climb(model, start, labels, low, high, steps, max(2 / 255, 1.5 * _EPSILON / steps))
+
+
+def with_sticker(model: Scorer, images: Tensor, labels: Tensor, steps: int, candidates: int) -> Tensor:
+    """ROA with its authors' fast search: a grey square is tried only where the gradient is strong."""
+    side, count = _STICKER_SIDE, len(images)
+    sensitivity = functional.avg_pool2d(_gradient(model, images, labels).abs().sum(1), side, 1)
+    # Drawn, not ranked: the very best positions all lie next to each other.
+    chances = (sensitivity.flatten(1) / sensitivity.amax((1, 2))[:, None].clamp(min=1e-30)) ** 2 + 1e-6
+    corners = torch.zeros_like(chances[:, None]).repeat(1, candidates, 1)
+    corners.scatter_(2, chances.multinomial(candidates)[..., None], 1)
+    corners = corners.view(count * candidates, 1, *sensitivity.shape[1:])
+    masks = functional.max_pool2d(functional.pad(corners, (side - 1,) * 4), side, 1) > 0
+    with torch.no_grad():
+        scores = model(images.repeat_interleave(candidates, 0).masked_fill_(masks, 0.5))
+    losses = functional.cross_entropy(scores, labels.repeat_interleave(candidates), reduction="none")
+    mask = masks.unflatten(0, (count, candidates))[torch.arange(count), losses.view(count, candidates).argmax(1)]
+    low, high = images.masked_fill(mask, 0), images.masked_fill(mask, 1)
+    return _climb(model, images.masked_fill(mask, 0.5), labels, low, high, steps, max(0.05, 0.75 / steps))
+
+
+def _climb(model: Scorer, images: Tensor, labels: Tensor, low: Tensor, high: Tensor, steps: int, size: float) -> Tensor:
+    for _ in range(steps):
+        images = (images + size * _gradient(model, images, labels).sign()).clamp(low, high)
+    return images.contiguous(memory_format=torch.channels_last)
+
+
+@torch.enable_grad()
+def _gradient(model: Scorer, images: Tensor, labels: Tensor) -> Tensor:
+    images = images.detach().contiguous(memory_format=torch.channels_last).requires_grad_()
+    return torch.autograd.grad(functional.cross_entropy(model(images), labels, reduction="sum"), images)[0]

@@ -1,0 +1,182 @@
+"""The commands and their help. The work is in `stages` and `tools`, imported when a command runs."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from robustsign import __version__
+from robustsign.cli import flags
+from robustsign.cli.failures import exit_status_of
+
+if TYPE_CHECKING:
+    from robustsign.cli.context import Context
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+Command = Callable[..., int | None]
+Models = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model", metavar="MODEL", help="A name in the run, a saved model's folder, or your own file. Repeatable."
+    ),
+]
+
+
+def command(*groups: flags.Group) -> Callable[[Command], Command]:
+    """Register a command that takes a Context first, made from the common flags and those of `groups`."""
+    shared = [(panel, flag) for panel, group in (*groups, flags.COMMON) for flag in group]
+
+    def register(function: Command) -> Command:
+        def invoke(**arguments: Any) -> None:
+            def work() -> int | None:
+                from robustsign.cli.context import Context
+
+                given = {flag: arguments.pop(flag.parameter) for _, flag in shared}
+                return function(Context(given), **arguments)
+
+            raise typer.Exit(exit_status_of(work))
+
+        own = list(inspect.signature(function).parameters.values())[1:]
+        added = [
+            inspect.Parameter(
+                flag.parameter, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag.annotation(panel)
+            )
+            for panel, flag in shared
+        ]
+        invoke.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+        invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+        app.command(function.__name__.replace("_", "-"), help=function.__doc__)(invoke)
+        return function
+
+    return register
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """How a traffic sign recogniser holds up under weather, cameras, stickers and adversarial noise.
+
+    Exit status: 0 done or passed, 1 a requirement failed, 2 bad input, 3 inconclusive, 4 any other failure.
+    """
+
+
+@command(flags.DATA, flags.METHOD, flags.RULES, flags.ATTACK, flags.REQUIRE)
+def run(context: "Context") -> int:
+    """Render, train, attack and report, skipping what is done."""
+    from robustsign.cli import stages
+
+    return stages.run_all(context)
+
+
+@command(flags.SCENE)
+def render(context: "Context") -> None:
+    """Render the sign dataset in PyBullet."""
+    with context.run.locked():
+        context.render()
+
+
+@command(flags.METHOD, flags.DATA)
+def train_encoder(context: "Context") -> None:
+    """Train Filter-VAE, and fit its spn, mlp and linear heads."""
+    from robustsign.cli import stages
+
+    stages.train(context, encoder=True)
+
+
+@command(flags.DATA, flags.RULES)
+def train_baseline(
+    context: "Context", names: Annotated[list[str], typer.Argument(help="cnn, kemlp-advtrain, kemlp-doa, fsr or all.")]
+) -> None:
+    """Train the models that Filter-VAE is compared with."""
+    from robustsign.cli import stages
+
+    stages.train(context, baselines=names)
+
+
+@command(flags.DATA, flags.ATTACK, flags.REQUIRE, flags.MODEL)
+def attack(
+    context: "Context",
+    models: Models = None,
+    no_baselines: Annotated[
+        bool, typer.Option("--no-baselines", help="Without --model: do not train missing baselines.")
+    ] = False,
+) -> int:
+    """Test models under corruptions and attacks, and write the report."""
+    from robustsign.cli import stages
+
+    return stages.attack(context, models or [], train_baselines=not no_baselines)
+
+
+@command(flags.REQUIRE)
+def report(
+    context: "Context",
+    runs: Annotated[list[Path] | None, typer.Argument(help="One run folder, or an old and a new one.")] = None,
+) -> int:
+    """Rebuild the report from stored results, or compare two runs."""
+    from robustsign.cli import reporting
+
+    return reporting.report(context, runs or [context.run.folder])
+
+
+@command(("Data", flags.DATA[1][1:]))
+def data(context: "Context", path: Annotated[str, typer.Argument(help="A folder, CSV or npz file, or gtsrb.")]) -> None:
+    """Show how a dataset is understood: layout, splits, classes, skipped files, overlaps."""
+    from robustsign.cli import tools
+
+    tools.describe_data(context, path)
+
+
+@command(flags.MODEL)
+def predict(
+    context: "Context", photos: Annotated[list[Path], typer.Argument(help="Image files.")], models: Models = None
+) -> None:
+    """Classify single photos."""
+    from robustsign.cli import tools
+
+    tools.predict(context, photos, models or [])
+
+
+@command()
+def export(
+    context: "Context",
+    output: Annotated[Path | None, typer.Argument(help="The file to write (default: RUN/exports/NAME.onnx).")] = None,
+    models: Models = None,
+    output_option: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The same as OUTPUT.")
+    ] = None,
+) -> None:
+    """Write models that robustsign trained as ONNX."""
+    from robustsign.cli import tools
+
+    tools.export(context, models or [], output or output_option)
+
+
+@command(flags.TRUST)
+def replay(
+    context: "Context", folder: Annotated[Path | None, typer.Argument(metavar="[RUN]")] = None, models: Models = None
+) -> int:
+    """Confirm a run's saved failing examples on its models again."""
+    from robustsign.cli import tools
+
+    return tools.replay_run(context, folder or context.run.folder, models or [])
+
+
+@command()
+def selftest(context: "Context") -> int:
+    """Check the attacks on small models whose true robustness is known."""
+    from robustsign.cli import tools
+
+    return tools.selftest(context)
+
+
+def main() -> None:
+    app(prog_name="robustsign")

@@ -1,0 +1,96 @@
+"""What a command works with: its settings, its run folder, its data and its models."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from robustsign.cli.flags import Flag
+from robustsign.errors import InputError, some
+from robustsign.progress import console
+from robustsign.run import Run
+from robustsign.settings import DataSettings, load_settings
+
+if TYPE_CHECKING:
+    import torch
+
+    from robustsign.data.dataset import Dataset
+    from robustsign.model import Model
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        console.print(
+            "Warning: " * warning + record.getMessage(), style="yellow" if warning else None, markup=False, emoji=False
+        )
+
+
+class Context:
+    def __init__(self, given: Mapping[Flag, Any]) -> None:
+        others = {flag.name: value for flag, value in given.items() if flag.setting is None}
+        logger = logging.getLogger("robustsign")
+        logger.handlers, logger.propagate = [_ConsoleHandler()], False
+        logger.setLevel(logging.WARNING if others["--quiet"] else logging.INFO)
+        overrides: dict[str, Any] = {}
+        for flag, value in given.items():
+            if flag.setting:
+                section, _, key = flag.setting.rpartition(".")
+                (overrides.setdefault(section, {}) if section else overrides)[key] = value
+        self.settings = load_settings(others["--config"], overrides)
+        self.run = Run(others["--run"] or Path("runs/default"))
+        self.trust = bool(others.get("--trust"))
+        self._datasets: dict[DataSettings, Dataset] = {}
+
+    @cached_property
+    def device(self) -> "torch.device":
+        from robustsign.devices import choose_device
+
+        return choose_device(self.settings.device)
+
+    def render(self) -> None:
+        from robustsign.data.rendered import render
+
+        render(self.run, self.settings.render)
+        self.run.remember_training_data({})
+
+    def data_settings(self) -> DataSettings:
+        """Without --data, a run stays with the data that it was trained on."""
+        given = self.settings.data
+        return given if given.path else DataSettings(**self.run.training_data() | given.model_dump(exclude_unset=True))
+
+    def dataset(self, settings: DataSettings) -> "Dataset":
+        from robustsign.data.loading import open_dataset
+
+        if not settings.path and not self.run.dataset.exists():
+            raise InputError(
+                f"There is no dataset in {self.run.folder}. Make one with `robustsign render --run {self.run.folder}`, "
+                "or name your own with --data."
+            )
+        if settings not in self._datasets:
+            self._datasets[settings] = open_dataset(settings.path or self.run.dataset, settings.crop, settings.skip_bad)
+        return self._datasets[settings]
+
+    def model_names(self) -> list[str]:
+        if names := self.run.model_names():
+            return names
+        raise InputError(
+            f"There is no model in {self.run.folder}. Train one with `robustsign train-encoder --run {self.run.folder}`, "
+            "or name your own with --model."
+        )
+
+    def open_models(self, sources: Sequence[str], dataset: "Dataset | None" = None) -> list["Model"]:
+        """Without sources, every model in the run."""
+        from robustsign.user_models import Opener
+
+        opener, own = Opener(self.settings.model, self.device, self.trust, dataset), self.run.model_names()
+        for source in sources:
+            if source not in own and ":" not in source and not Path(source).expanduser().exists():
+                raise InputError(
+                    f"There is no model {source}: no such file, and {self.run.folder} has {some(own, 10) or 'no models'}."
+                )
+        return [
+            opener.open(self.run.models / source if source in own else source)
+            for source in sources or self.model_names()
+        ]

@@ -1,0 +1,83 @@
+"""The `report` command, and what `attack` prints at its end."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from robustsign.cli.context import Context
+from robustsign.cli.terminal import print_table, say
+from robustsign.errors import InputError
+from robustsign.evaluation.comparisons import compare_runs
+from robustsign.evaluation.requirements import Requirement, read_requirements
+from robustsign.evaluation.result_files import load_results
+from robustsign.evaluation.results import Results
+from robustsign.evaluation.verdicts import EXIT_STATUS, overall
+from robustsign.report.wording import percent, span
+from robustsign.report.writing import write_report
+from robustsign.run import Run
+
+_MODELS_PER_TABLE = 4  # to fit a terminal
+
+
+def report(context: Context, folders: Sequence[Path]) -> int:
+    if len(folders) > 2:
+        raise InputError("Give one run folder, or two to compare: the old one, then the new one.")
+    path = context.settings.attack.require
+    requirements = read_requirements(Path(path)) if path else None
+    runs = [load_results(folder) for folder in folders]
+    with Run(folders[-1]).locked():
+        return present(runs[-1], folders[-1], requirements, (folders[0], runs[0]) if len(runs) == 2 else None)
+
+
+def present(
+    results: Results,
+    folder: Path,
+    requirements: Sequence[Requirement] | None = None,
+    earlier: tuple[Path, Results] | None = None,
+) -> int:
+    """Write the report, print its gist, and return the exit status."""
+    changes = compare_runs(earlier[1], results) if earlier else []
+    verdicts = write_report(results, folder, requirements, changes, str(earlier[0]) if earlier else "")
+    if earlier:
+        rows = [
+            (
+                c.second.model,
+                c.second.condition,
+                c.n,
+                percent(c.first_accuracy),
+                percent(c.second_accuracy),
+                f"{c.p_value:.2g}",
+                c.change + " (unreliable)" * (not c.reliable),
+            )
+            for c in changes
+        ]
+        print_table(("model", "condition", "n", "old", "new", "p (Holm)", "change"), rows)
+    else:
+        _print_figures(results)
+    for verdict in verdicts:
+        say(
+            f"{verdict.wording.upper()}: {verdict.model}, {verdict.requirement.name or verdict.requirement.in_words()}. {verdict.explanation}"
+        )
+    say(f"Report: {folder / 'report.html'}")
+    return EXIT_STATUS[overall(verdicts)]
+
+
+def _print_figures(results: Results) -> None:
+    headline = results.headline()
+    for start in range(0, len(results.models), _MODELS_PER_TABLE):
+        models, rows = results.models[start : start + _MODELS_PER_TABLE], []
+        for condition, figures in headline.items():
+            own = [figures.get(model) for model in models]
+            cells = [
+                f"{'≤' * (f.bound == 'upper')}{percent(f.accuracy)} ({span(results.interval(f))}){' !' * (f.status != 'ok')}"
+                if f
+                else "not run"
+                for f in own
+            ]
+            rows.append((condition, "/".join(dict.fromkeys(str(len(f.images)) for f in own if f)), *cells))
+        print_table(("condition", "n", *models), rows)
+        say("")
+    say("Accuracy with its 95% interval. ≤ marks an attack's figure: a better attack may exist.")
+    for figures in headline.values():
+        for figure in figures.values():
+            if figure.status != "ok":
+                say(f"! {figure.model}, {figure.condition} is unreliable: {figure.reason}.")

@@ -1,0 +1,111 @@
+"""The commands that train and attack."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from robustsign.baselines.objectives import BASELINES
+from robustsign.baselines.stage import baseline_names, train_baseline
+from robustsign.cli.context import Context
+from robustsign.cli.failures import OTHER_FAILURE
+from robustsign.cli.reporting import present
+from robustsign.data.training_set import TrainingSet
+from robustsign.encoders.stage import train_encoder
+from robustsign.errors import RunError, some
+from robustsign.evaluation.evaluate import Evaluation
+from robustsign.evaluation.requirements import read_requirements
+from robustsign.evaluation.result_files import save_results
+from robustsign.evaluation.store import OutcomeStore
+from robustsign.evaluation.suites import conditions_for
+from robustsign.settings import DataSettings
+
+log = logging.getLogger(__name__)
+
+
+def run_all(context: Context) -> int:
+    _check_attack_settings(context)
+    with context.run.locked():
+        if not context.data_settings().path:
+            context.render()
+        data = _training_set(context)
+        train_encoder(context.run, data, context.settings)
+        return _attack(context, [], _train_baselines(context, list(BASELINES), data))
+
+
+def train(context: Context, encoder: bool = False, baselines: Sequence[str] = ()) -> None:
+    names = baseline_names(baselines)
+    with context.run.locked():
+        data = _training_set(context)
+        if encoder:
+            train_encoder(context.run, data, context.settings)
+        for name in names:
+            train_baseline(context.run, name, data, context.settings)
+
+
+def attack(context: Context, sources: Sequence[str], train_baselines: bool) -> int:
+    _check_attack_settings(context)
+    with context.run.locked():
+        context.dataset(context.data_settings())  # a missing dataset is the first thing to mend
+        failures = []
+        if (
+            not sources
+            and (missing := [name for name in BASELINES if name not in context.model_names()])
+            and train_baselines
+        ):
+            log.warning("Training the missing baselines first: %s. --no-baselines skips this.", some(missing))
+            # They learn from the run's own data, whatever they are then tested on.
+            settings = DataSettings(**context.run.training_data())
+            failures = _train_baselines(
+                context, missing, TrainingSet(context.dataset(settings), settings.training_size, context.device)
+            )
+        return _attack(context, sources, failures)
+
+
+def _check_attack_settings(context: Context) -> None:
+    """What is wrong with them is said before any training."""
+    conditions_for(context.settings.attack)
+    if context.settings.attack.require:
+        read_requirements(Path(context.settings.attack.require))
+
+
+def _training_set(context: Context) -> TrainingSet:
+    settings = context.data_settings()
+    dataset = context.dataset(settings)
+    data = TrainingSet(dataset, settings.training_size, context.device)
+    context.run.remember_training_data(
+        settings.model_dump() | {"path": settings.path and str(Path(dataset.source).resolve())}
+    )
+    return data
+
+
+def _train_baselines(context: Context, names: Sequence[str], data: TrainingSet) -> list[str]:
+    """One that diverges does not keep the others from being tested. Returns what went wrong."""
+    failures = []
+    for name in names:
+        try:
+            train_baseline(context.run, name, data, context.settings)
+        except RunError as failure:
+            failures.append(f"{name} is missing from these results. {failure}")
+    return failures
+
+
+def _attack(context: Context, sources: Sequence[str], failures: Sequence[str]) -> int:
+    settings, data_settings = context.settings, context.data_settings()
+    dataset = context.dataset(data_settings)
+    models = context.open_models(sources, dataset)
+    helper = context.open_models([settings.attack.surrogate], dataset)[0] if settings.attack.surrogate else None
+    evaluation = Evaluation(models, dataset, settings.model_copy(update={"data": data_settings}), helper)
+    evaluation.warn(failures)
+    if not settings.data.path and (
+        stale := [m.name for m in models if m.is_ours and m.card["trained_on"] != dataset.digest]
+    ):
+        evaluation.warn([f"These models were trained on other data than the run now has: {some(stale, 10)}."])
+    with closing(OutcomeStore(context.run.folder / "outcomes.sqlite")) as store:
+        results = evaluation.run(store)
+    results.info["command"] = shlex.join(["robustsign", *sys.argv[1:]])
+    save_results(results, context.run.folder)
+    status = present(results, context.run.folder)
+    return status or (OTHER_FAILURE if failures else 0)

@@ -1,0 +1,99 @@
+"""Labelled images that are read on demand."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from robustsign.errors import InputError
+
+Size = tuple[int, int]  # height, width
+SPLITS = ("train", "val", "test")
+NO_GROUP = -1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    read: Callable[[int], Image.Image]  # one RGB image at its own size
+    labels: np.ndarray  # indices into class_names
+    class_names: Sequence[str]
+    splits: np.ndarray  # one of SPLITS per image
+    groups: np.ndarray  # images of one physical sign, or of adjacent angles, share a number
+    files: Sequence[str]
+    digest: str
+    layout: str
+    source: str
+    class_ids: Sequence[int] | None = None  # where the data numbers its classes
+    factors: dict[str, np.ndarray] = field(default_factory=dict)
+    masks: np.ndarray | None = None  # N×H×W/8: the sign's face, as packed bits
+    rois: np.ndarray | None = None  # N×4: left, top, right, bottom; negative where missing or not fitting
+    crop: bool = False  # to the ROI
+    size: Size | None = None  # at which a model without a size of its own sees it
+    has_splits: bool = True
+    fingerprints: np.ndarray | None = None  # equal for images with the same pixels
+    bad_files: Sequence[str] = ()  # each with its fault
+    unlabelled_files: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.source!r}: {len(self)} images, {len(self.class_names)} classes, {self.layout})"
+
+    @property
+    def rendered(self) -> bool:
+        return self.layout == "rendered"
+
+    def indices(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.splits == split)
+
+    def groups_or_singles(self) -> np.ndarray:
+        """Groups, in which an image of unknown group is alone."""
+        return np.where(self.groups == NO_GROUP, self.groups.max() + 1 + np.arange(len(self)), self.groups)
+
+    def pixels(self, indices: Sequence[int] | np.ndarray, size: Size, resize: str = "bilinear") -> np.ndarray:
+        """N×H×W×3 bytes, resized by Pillow."""
+        pixels = np.empty((len(indices), *size, 3), np.uint8)
+        for row, index in enumerate(indices):
+            pixels[row] = self._fit(self.read(index), index, size, resize)
+        return pixels
+
+    def regions(self, indices: Sequence[int] | np.ndarray, size: Size) -> np.ndarray:
+        """N×H×W booleans: the sign's mask, or else its ROI."""
+        regions = np.empty((len(indices), *size), bool)
+        for row, index in enumerate(indices):
+            if self.masks is not None:
+                mask = Image.fromarray(np.unpackbits(self.masks[index], 1, self.masks.shape[1]) * 255)
+            elif self.rois is not None and self.rois[index, 0] >= 0:
+                mask = Image.new("L", self.read(index).size)
+                mask.paste(255, tuple(self.rois[index].tolist()))
+            else:
+                raise InputError(
+                    f"{self.files[index]} has no mask and no ROI that fits it, so a sticker cannot be held to the "
+                    "sign. Leave out --sticker-region sign."
+                )
+            regions[row] = np.asarray(self._fit(mask, index, size, "bilinear")) >= 128
+        return regions
+
+    def _fit(self, image: Image.Image, index: int, size: Size, resize: str) -> Image.Image:
+        if self.crop and self.rois is not None:
+            image = image.crop(tuple(self.rois[index].tolist()))
+        return image.resize(size[::-1], Image.Resampling[resize.upper()])
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "layout": self.layout,
+            "sha256": self.digest,
+            "synthetic": self.rendered,
+            "crop": "roi" if self.crop else "none",
+            "images": {split: len(self.indices(split)) for split in SPLITS},
+            "groups_known": bool((self.groups[self.indices("test")] != NO_GROUP).all()),
+            "skipped_bad": len(self.bad_files),
+            "skipped_unlabelled": len(self.unlabelled_files),
+            "bad_files": list(self.bad_files[:100]),
+            "notes": list(self.notes),
+        }

@@ -1,0 +1,51 @@
+"""From labels and splits as users write them to a dataset's classes and splits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from robustsign.data.discovery import label_key
+from robustsign.errors import InputError, some
+
+
+def number_classes(
+    labels: Sequence[str], known_names: Sequence[str] = ()
+) -> tuple[np.ndarray, list[str], list[int] | None]:
+    """Each image's class index, the classes' names, and their ids where the labels are numbers.
+
+    An id belongs to its class whichever others are present, and picks its name from `known_names`.
+    """
+    keys = {label: label_key(label) for label in dict.fromkeys(labels)}
+    spelling = {key: label for label, key in reversed(keys.items())}
+    ids = sorted(map(int, spelling)) if all(key.isdecimal() for key in spelling) else None
+    if ids is None:
+        order = sorted(spelling, key=spelling.__getitem__)
+        names = [spelling[key] for key in order]
+    else:
+        order = [str(number) for number in ids]
+        names = [known_names[number] for number in ids] if ids[-1] < len(known_names) else order
+    index = {key: position for position, key in enumerate(order)}
+    words = [spelling[key] for key in order if not key.isdecimal()]
+    if ids is None and len(words) < len(order) / 2:
+        raise InputError(
+            f"Most labels are class numbers, but not these: {some(words)}. Give them numbers, or move them out."
+        )
+    return np.array([index[keys[label]] for label in labels]), names, ids
+
+
+def settle_splits(given: Sequence[str | None]) -> tuple[np.ndarray, list[str]]:
+    """Data with no splits is all test data, and validation data stands in for a missing test split."""
+    present = set(given)
+    if None in present and len(present) > 1:
+        if "train" in present:
+            raise InputError(
+                "Some labelled images are in a train split and others in none. Move those into train, val or test, "
+                "or give --data the one folder to use."
+            )
+        return np.array([split or "train" for split in given], "U5"), [
+            "Images outside any split count as training images."
+        ]
+    if "val" in present and "test" not in present:
+        renamed = ["test" if split == "val" else split for split in given]
+        return np.array(renamed, "U5"), ["There is no test split, so the validation split serves as one."]
+    return np.array([split or "test" for split in given], "U5"), []

@@ -1,0 +1,56 @@
+"""Which images are trained on, and which are tested."""
+
+import numpy as np
+
+from robustsign.data.dataset import Dataset
+from robustsign.errors import InputError
+
+_VALIDATION_SHARE, _TEST_SHARE = 0.1, 0.2
+
+
+def training_splits(dataset: Dataset) -> dict[str, np.ndarray]:
+    """Indices of train, val and test. Splits that the data lacks are cut off by class and group.
+
+    The cut ignores the seed, so that every model of a dataset keeps clear of the same test images.
+    """
+    train, val, test = (dataset.indices(split) for split in ("train", "val", "test"))
+    if not dataset.has_splits:
+        train, test = _cut(dataset, test, _TEST_SHARE)
+    if not len(val):
+        train, val = _cut(dataset, train, _VALIDATION_SHARE / (1 if dataset.has_splits else 1 - _TEST_SHARE))
+    if len(np.unique(dataset.labels[train])) < 2 or not len(val):
+        raise InputError(
+            f"{dataset.source} has too little training data: {len(train)} images. "
+            "Training needs two classes or more, with several images or physical signs each, outside the test split."
+        )
+    return {"train": train, "val": val, "test": test}
+
+
+def _cut(dataset: Dataset, indices: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    groups, labels = dataset.groups_or_singles()[indices], dataset.labels[indices]
+    rng, held = np.random.default_rng(0), []
+    for label in np.unique(labels):
+        own = rng.permutation(np.unique(groups[labels == label]))
+        held += own[: max(1, round(share * len(own))) if len(own) > 2 else 0].tolist()
+    is_held = np.isin(groups, held)
+    return indices[~is_held], indices[is_held]
+
+
+def stratified_order(dataset: Dataset, indices: np.ndarray, seed: int) -> np.ndarray:
+    """A seeded order whose every beginning is a stratified sample.
+
+    Each class comes once, and from then on in proportion to its size. Within a class, each group
+    comes once before any comes again, as frames of one sign add little to each other.
+    """
+    shuffled = np.random.default_rng(seed).permutation(indices)
+    shuffled = shuffled[np.argsort(_rank_within(dataset.groups_or_singles()[shuffled]), kind="stable")]
+    labels = dataset.labels[shuffled]
+    return shuffled[np.argsort(_rank_within(labels) / np.bincount(labels)[labels], kind="stable")]
+
+
+def _rank_within(keys: np.ndarray) -> np.ndarray:
+    """How many earlier items have the same key."""
+    order = np.argsort(keys, kind="stable")
+    ranks = np.empty(len(keys), int)
+    ranks[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return ranks

@@ -1,0 +1,1 @@
+"""Variational autoencoders, and the heads that classify their latents."""

@@ -1,0 +1,24 @@
+"""Failures that users can act on. Each message names the cause and says what to do."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A file, flag or setting is wrong."""
+
+
+class RunError(RuntimeError):
+    """The input was fine, but the work could not be done."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    known = list(known)
+    close = get_close_matches(name.lower(), known, 1)
+    hint = f"Did you mean '{close[0]}'?" if close else f"Choose from: {some(known, 30)}."
+    return InputError(f"Unknown {what} '{name}'. {hint}")
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    listed = [str(item) for item in items]
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")

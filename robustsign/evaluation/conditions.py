@@ -1,0 +1,126 @@
+"""The conditions that a model is tested under. Their fields are all that their outcomes depend on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from robustsign.attacks import external, linf, stickers
+from robustsign.attacks.corruptions.engine import corrupt
+from robustsign.attacks.harness import Batch, Budget, LinfBudget, StickerBudget, Trial
+from robustsign.attacks.scanner import Scanner
+from robustsign.attacks.target import Scorer, Target
+
+
+@dataclass
+class Tools:
+    """What attacks keep from batch to batch."""
+
+    helpers: Callable[[Target], Sequence[Scorer]]  # models to transfer examples from
+    scanner: Scanner = field(default_factory=Scanner)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """As it stands, the clean images."""
+
+    name: str = "clean"
+    severity: int = 0  # of a corruption; for an attack its budget, in grey levels or pixels a side
+    sample: ClassVar[str] = "clean"  # which number of images it gets
+
+    def apply(self, batch: Batch) -> Tensor:
+        return batch.images
+
+
+@dataclass(frozen=True)
+class Corruption(Condition):
+    table: str = "cifar"
+    engine: str = "torch"
+    sample = "corruptions"
+
+    def apply(self, batch: Batch) -> Tensor:
+        return corrupt(
+            batch.images,
+            self.name,
+            self.severity,
+            image_ids=batch.ids,
+            table=self.table,
+            seed=batch.seed,
+            engine=self.engine,
+        )
+
+
+@dataclass(frozen=True)
+class Attack(Condition):
+    after: tuple["Attack", ...] = ()  # weaker attacks, whose successes it takes over
+    needs_gradients: ClassVar[bool] = True
+    sample = "linf"
+
+    def budget(self) -> Budget:
+        return LinfBudget(self.severity)
+
+    def run(self, trial: Trial, tools: Tools) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Pgd(Attack):
+    steps: int = 40
+
+    def run(self, trial: Trial, tools: Tools) -> None:
+        attack = partial(linf.pgd, steps=self.steps)
+        attack(trial, self.severity)
+        linf.check_unbounded(trial, attack)
+
+
+@dataclass(frozen=True)
+class WorstLinf(Attack):
+    effort: linf.Effort = field(default_factory=linf.Effort)
+    transfer_from: str | None = None  # identifies the helper model, if one is used
+    needs_gradients = False
+
+    def run(self, trial: Trial, tools: Tools) -> None:
+        helpers = tools.helpers(trial.target) if self.transfer_from and trial.standing.any() else ()
+        linf.worst_case(trial, self.severity, self.effort, helpers)
+        linf.check_unbounded(trial, partial(linf.worst_case, effort=self.effort))
+
+
+@dataclass(frozen=True)
+class Torchattack(Attack):
+    def run(self, trial: Trial, tools: Tools) -> None:
+        external.run_torchattack(trial, self.name.partition(":")[2], self.severity)
+
+
+@dataclass(frozen=True)
+class AnySticker(Attack):
+    on_sign: bool = False
+    sample = "stickers"
+
+    def budget(self) -> Budget:
+        return StickerBudget(self.severity)
+
+
+@dataclass(frozen=True)
+class Sticker(AnySticker):
+    patches: tuple[tuple[str, bytes], ...] = ()  # each with a name, as RGB bytes
+    mapped: tuple[int, ...] = ()  # images on which every position is scored
+    needs_gradients = False
+
+    def run(self, trial: Trial, tools: Tools) -> None:
+        patches = {
+            name: torch.tensor(list(pixels)).view(self.severity, self.severity, 3).permute(2, 0, 1) / 255
+            for name, pixels in self.patches
+        }
+        stickers.exhaustive(trial, tools.scanner, patches, self.mapped)
+
+
+@dataclass(frozen=True)
+class OptimisedSticker(AnySticker):
+    positions: int = 3
+    restarts: int = 2
+
+    def run(self, trial: Trial, tools: Tools) -> None:
+        stickers.optimised(trial, tools.scanner, self.severity, self.positions, self.restarts)

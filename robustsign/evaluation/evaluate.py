@@ -1,0 +1,263 @@
+"""One evaluation, from models and a dataset to results."""
+
+import logging
+import platform
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from robustsign import __version__, storage
+from robustsign.attacks import validity
+from robustsign.attacks.target import Scorer, Target
+from robustsign.classes import outputs_of_classes
+from robustsign.data.dataset import Dataset
+from robustsign.data.sampling import stratified_order, training_splits
+from robustsign.devices import describe_device
+from robustsign.errors import InputError
+from robustsign.evaluation import names, transfer
+from robustsign.evaluation.conditions import AnySticker, Attack, Condition, Corruption, Tools
+from robustsign.evaluation.evidence import collect_evidence
+from robustsign.evaluation.probe import PROBE_IMAGES, preprocessing_warnings
+from robustsign.evaluation.requirements import check_names, read_requirements, stored_form
+from robustsign.evaluation.results import Figure, Results
+from robustsign.evaluation.runner import Runner, Subject
+from robustsign.evaluation.store import OutcomeStore
+from robustsign.evaluation.suites import conditions_for, severity_table
+from robustsign.model import Model
+from robustsign.settings import AttackSettings, Settings
+
+log = logging.getLogger(__name__)
+_LIBRARIES = ("torch", "numpy", "scipy", "pillow", "onnxruntime", "onnx2torch", "spflow", "imagecorruptions-imaug")
+
+
+class Evaluation:
+    """Checks its inputs when made, so that bad ones fail before any long work."""
+
+    def __init__(
+        self, models: Sequence[Model], dataset: Dataset, settings: Settings, helper: Model | None = None
+    ) -> None:
+        if settings.attack.limit and settings.attack.first:
+            raise InputError("--limit draws a sample and --first takes the first images. Give only one of them.")
+        self.dataset, self.settings = dataset, settings
+        self.counts = _sample_sizes(settings.attack)
+        self.warnings = list(dataset.notes)
+        self.subjects = [self._subject(model) for model in _named_apart(models)]
+        self.helper = helper and self._subject(helper)
+        self.conditions = {subject: self._conditions(subject) for subject in self.subjects}
+        self.classes = list(dataset.class_names)
+        self._class_of_output = {subject: self._name_outputs(subject) for subject in self.subjects}
+        self.requirements = read_requirements(Path(settings.attack.require)) if settings.attack.require else []
+        model_names = [subject.model.name for subject in self.subjects]
+        check_names(self.requirements, model_names, self.classes, dataset.class_ids, severity_table(settings.attack))
+
+    def warn(self, warnings: Sequence[str]) -> None:
+        for warning in warnings:
+            log.warning("%s", warning)
+        self.warnings += warnings
+
+    def _subject(self, model: Model) -> Subject:
+        dataset, tested = self.dataset, self.dataset.indices("test")
+        if not dataset.has_splits and model.card.get("trained_on") == dataset.digest:
+            tested = training_splits(dataset)["test"]
+            self.warn(
+                [
+                    f"{model.name} was trained on part of this data, so it is tested on the {len(tested)} images held out."
+                ]
+            )
+        if not len(tested):
+            raise InputError(
+                f"{dataset.source} has no labelled test images. Add a test split or its labels "
+                "(for GTSRB, GT-final_test.csv), or give --data the one folder to test on."
+            )
+        if model.card.get("crop", dataset.crop) != dataset.crop:
+            self.warn(
+                [f"{model.name} was trained with --crop {'none' if dataset.crop else 'roi'}, and is tested otherwise."]
+            )
+        order = tested if self.settings.attack.first else stratified_order(dataset, tested, self.settings.seed)
+        outputs, notes = outputs_of_classes(model, dataset, tested)
+        self.warn(notes)
+        self.warnings += model.card.get("notes", [])
+        return Subject(model, outputs, order)
+
+    def _conditions(self, subject: Subject) -> tuple[Condition, ...]:
+        attack, side = self.settings.attack, min(subject.model.target.size)
+        conditions = conditions_for(
+            attack, subject.order[: attack.map_images * 5].tolist(), self.helper.model.digest if self.helper else ""
+        )
+        for condition in conditions:
+            if isinstance(condition, AnySticker) and attack.sticker_size > side:
+                raise InputError(
+                    f"--sticker-size {attack.sticker_size} is larger than the {side} px input of {subject.model.name}."
+                )
+            if isinstance(condition, AnySticker) and condition.on_sign:
+                self.dataset.regions(subject.order[:1], (side, side))  # raises where the data has none
+            if isinstance(condition, Corruption) and condition.engine == "reference" and side < 32:
+                raise InputError(
+                    f"The reference engine needs images of 32 px or more, and {subject.model.name} takes {side}."
+                )
+        return tuple(c for c in conditions if not (isinstance(c, AnySticker) and c.severity > side))
+
+    def _name_outputs(self, subject: Subject) -> np.ndarray:
+        """Each output's index in `classes`, which grows by the outputs that the data lacks. -1 stays -1."""
+        known = {output: label for label, output in enumerate(subject.outputs.tolist())}
+        for output in range(subject.model.outputs):
+            if output not in known:
+                name = subject.model.class_names[output] if subject.model.class_names else str(output)
+                self.classes += [name] * (name not in self.classes)
+                known[output] = self.classes.index(name)
+        return np.array([known[output] for output in range(subject.model.outputs)] + [-1])
+
+    def run(self, store: OutcomeStore) -> Results:
+        runner = Runner(
+            self.dataset, store, Tools(cache(self._helpers)), self.settings.seed, self.settings.attack.batch_size
+        )
+        with torch.random.fork_rng([]):  # the caller's own random numbers stay as they were
+            for subject in self.subjects:
+                if "preprocessing" in subject.model.card:
+                    sample = stratified_order(self.dataset, subject.order, 0)[:PROBE_IMAGES].tolist()
+                    self.warn(preprocessing_warnings(subject.model, runner.batch(subject, sample)))
+            for kind, count in self.counts.items():
+                plans: dict[tuple[Condition, ...], list[Subject]] = {}
+                for subject, conditions in self.conditions.items():
+                    plans.setdefault(tuple(c for c in conditions if c.sample == kind), []).append(subject)
+                for conditions, subjects in plans.items():
+                    if conditions:
+                        runner.run(subjects, conditions, count)
+            return self._results(runner)
+
+    def _helpers(self, target: Target) -> list[Scorer]:
+        subject = next(subject for subject in self.subjects if subject.model.target is target)
+        if self.helper:
+            return [transfer.borrow(self.helper, subject)]
+        return [transfer.imitate(subject, self.dataset, self.settings.seed)]
+
+    def _results(self, runner: Runner) -> Results:
+        origins: dict[Figure, tuple[Subject, Condition]] = {}
+        figures, skipped = [], []
+        for subject, conditions in self.conditions.items():
+            faced = {
+                condition: self._figure(runner, subject, condition)
+                for condition in conditions
+                if subject.can_face(condition)
+            }
+            own = _cross_checked(list(faced.values()))
+            origins |= {figure: (subject, condition) for figure, condition in zip(own, faced, strict=True)}
+            figures += [*own, _every_threat(own)] if self.settings.attack.suite == "audit" else own
+            skipped += [{"model": subject.model.name, "condition": c.name} for c in conditions if c not in faced]
+        tested = np.unique(np.concatenate([figure.images for figure in figures]))
+        files, groups = [self.dataset.files[image] for image in tested], self.dataset.groups_or_singles()[tested]
+        images = pd.DataFrame({"file": files, "label": self.dataset.labels[tested], "group": groups}, tested)
+        jobs = [(f.model, runner.job_key(*origin), storage.digest(f.images.tolist())) for f, origin in origins.items()]
+        results = Results(
+            figures, images, self.classes, self._info() | {"key": storage.digest(jobs), "not_measured": skipped}
+        )
+        try:
+            collect_evidence(results, runner, origins)
+        except Exception as error:  # pictures must never cost finished results
+            self.warn([f"Some pictures for the report could not be made ({type(error).__name__}: {error})."])
+        return results
+
+    def _figure(self, runner: Runner, subject: Subject, condition: Condition) -> Figure:
+        images, attacked = subject.order[: self.counts[condition.sample]], isinstance(condition, Attack)
+        outcomes = list(runner.store.outcomes(runner.job(subject, condition), images.tolist()))
+        correct, details = [o.correct for o in outcomes], [o.details for o in outcomes]
+        checked_as = {names.LINF_CURVE: "linf_worst", names.STICKER_CURVE: "sticker_optimized"}.get(
+            condition.name, condition.name
+        )
+        return Figure(
+            model=subject.model.name,
+            condition=condition.name,
+            severity=condition.severity,
+            bound="upper" if attacked else "measured",
+            images=images,
+            correct=np.array(correct),
+            predicted=self._class_of_output[subject][[outcome.predicted for outcome in outcomes]],
+            details=details if attacked else None,
+            findings=validity.validate(checked_as, correct, details) if attacked and condition.severity else (),
+        )
+
+    def _info(self) -> dict[str, Any]:
+        return {
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "models": {subject.model.name: _described(subject.model) for subject in self.subjects},
+            "data": self.dataset.describe()
+            | {"classes": list(self.dataset.class_names), "class_ids": self.dataset.class_ids},
+            "settings": self.settings.model_dump(mode="json"),
+            "severity_table": severity_table(self.settings.attack),
+            "requirements": stored_form(self.requirements),
+            "warnings": self.warnings,
+            "versions": {"robustsign": __version__, "python": platform.python_version()}
+            | {name: metadata.version(name) for name in _LIBRARIES},
+            "hardware": describe_device(self.subjects[0].model.device),
+        }
+
+
+def _sample_sizes(attack: AttackSettings) -> dict[str, int | None]:
+    usual = {
+        "clean": None,
+        "corruptions": attack.corruption_images,
+        "linf": attack.linf_images,
+        "stickers": attack.sticker_images,
+    }
+    return {kind: attack.limit or attack.first or count for kind, count in usual.items()}
+
+
+def _named_apart(models: Sequence[Model]) -> list[Model]:
+    taken = [model.name for model in models]
+    return [
+        model.named(f"{model.name} ({taken[:index].count(model.name) + 1})") if model.name in taken[:index] else model
+        for index, model in enumerate(models)
+    ]
+
+
+def _described(model: Model) -> dict[str, Any]:
+    facts = {key: value for key, value in model.card.items() if key not in ("architecture", "history", "recipe")}
+    return facts | {
+        "digest": model.digest,
+        "input_size": model.target.size,
+        "resize": model.target.resize,
+        "gradients": bool(model.target.surrogates),
+    }
+
+
+def _cross_checked(figures: list[Figure]) -> list[Figure]:
+    """A plain attack is unreliable where the cascade beats it, and the cascade where another does."""
+    linf = [figure for figure in figures if names.threat_of(figure.condition) == "linf"]
+    worst = next((figure for figure in linf if figure.condition == "linf_worst"), None)
+
+    def checked(figure: Figure) -> Figure:
+        rivals = [rival for rival in linf if rival.condition.startswith(names.EXTERNAL)] if figure is worst else [worst]
+        beaten = [
+            validity.compare_with(rival.condition, int((figure.correct & ~rival.correct).sum()), len(figure.images))
+            for rival in rivals
+            if rival
+        ]
+        return replace(figure, findings=[*figure.findings, *beaten])
+
+    return [checked(figure) if figure in linf else figure for figure in figures]
+
+
+def _every_threat(figures: Sequence[Figure]) -> Figure:
+    """On the images that met every condition: those that were never read wrongly."""
+    faced = [figure for figure in figures if figure.condition not in (names.LINF_CURVE, names.STICKER_CURVE)]
+    count = min(len(figure.images) for figure in faced)  # samples are beginnings of one order
+    correct, predicted = (
+        np.stack([getattr(figure, name)[:count] for figure in faced]) for name in ("correct", "predicted")
+    )
+    strongest = {names.threat_of(f.condition): f for f in faced if not f.condition.startswith(names.EXTERNAL)}.values()
+    doubts = [
+        finding for figure in strongest for finding in figure.findings if not finding.passed and correct.all(0).any()
+    ]
+    bound = "upper" if any(figure.bound == "upper" for figure in faced) else "measured"
+    first_wrong = predicted[correct.argmin(0), np.arange(count)]
+    return Figure(
+        faced[0].model, names.EVERY_THREAT, 0, bound, faced[0].images[:count], correct.all(0), first_wrong, None, doubts
+    )

@@ -1,0 +1,54 @@
+"""A quick look for wrong preprocessing, before it passes for a weak model. It only ever warns."""
+
+from collections.abc import Iterator
+
+import torch
+from scipy.stats import binomtest
+from torch import Tensor
+
+from robustsign.attacks.harness import Batch
+from robustsign.attacks.target import decide
+from robustsign.model import Model
+
+PROBE_IMAGES = 200
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@torch.no_grad()
+def preprocessing_warnings(model: Model, batch: Batch) -> list[str]:
+    def right(images: Tensor) -> Tensor:
+        return torch.cat([decide(model.target.judge(part)) for part in images.split(32)]) == batch.labels
+
+    stated = right(batch.images)
+    accuracy, warnings = stated.float().mean().item(), []
+    others = {advice: right(images) for advice, images in _alternatives(model, batch.images)}
+    for advice, other in sorted(others.items(), key=lambda item: -int(item[1].sum())):
+        won, lost = int((other & ~stated).sum()), int((stated & ~other).sum())
+        if won - lost >= 0.05 * len(stated) and binomtest(won, won + lost, alternative="greater").pvalue < 0.01:
+            warnings.append(
+                f"{model.name} scores {other.float().mean():.0%} {advice}, against {accuracy:.0%} as stated, "
+                f"on {len(stated)} images. Nothing was switched: check the model's preprocessing."
+            )
+            break
+    if accuracy <= 1 / model.outputs + 0.1:
+        warnings.append(
+            f"{model.name} is near chance on clean images ({accuracy:.0%}). "
+            "Check --classes, --input-range, --bgr, --mean, --std and --crop."
+        )
+    return warnings
+
+
+def _alternatives(model: Model, images: Tensor) -> Iterator[tuple[str, Tensor]]:
+    """Each flag, with the images that have its effect under the stated preprocessing."""
+    stated = model.card["preprocessing"]
+    other_range = 256 - stated["input_range"]
+    rescaled, ranged = images * other_range / stated["input_range"], f"with --input-range {other_range}"
+    yield ranged, rescaled
+    if not stated["grey"]:
+        flipped = "without --bgr" if stated["bgr"] else "with --bgr"
+        yield flipped, images.flip(1)
+        yield f"{ranged} and {flipped}", rescaled.flip(1)
+    if stated["input_range"] == 1 and not any(stated["mean"]):
+        yield "with --mean 0.5 --std 0.5", 2 * images - 1
+        mean, std = (images.new_tensor(values)[:, None, None] for values in (_IMAGENET_MEAN, _IMAGENET_STD))
+        yield "with --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225", (images - mean) / std

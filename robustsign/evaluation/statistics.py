@@ -1,0 +1,67 @@
+"""Intervals and paired tests in which the images of one group are not taken as independent."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import special, stats
+
+_TAIL = 0.025
+_MOST_IMAGES = 10**7
+
+
+def effective_size(outcomes: np.ndarray, groups: np.ndarray) -> float:
+    """How many independent images would say as much as these (Kish's design effect).
+
+    A few failures cannot show whether failures come in whole groups, so one group that fails as a
+    whole is added to the evidence. Where all outcomes are alike, this gives the number of groups.
+    """
+    _, index, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    count, rate = len(outcomes), outcomes.mean()
+    typical_size = (sizes**2).sum() / count
+    between_groups = (np.bincount(index, outcomes - rate) ** 2).sum() * len(sizes) / max(1, len(sizes) - 1)
+    design_effect = (between_groups + typical_size**2) / (count * rate * (1 - rate) + typical_size)
+    return count / float(np.clip(design_effect, 1, typical_size))
+
+
+def clopper_pearson(rate: float, size: float) -> tuple[float, float]:
+    hits, misses = rate * size, (1 - rate) * size
+    low = special.betaincinv(hits, misses + 1, _TAIL) if rate > 0 else 0
+    high = special.betaincinv(hits + 1, misses, 1 - _TAIL) if rate < 1 else 1
+    return float(low), float(high)
+
+
+def interval(outcomes: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """The 95% interval of the mean of outcomes in 0..1."""
+    return clopper_pearson(outcomes.mean(), effective_size(outcomes, groups))
+
+
+def images_to_settle(outcomes: np.ndarray, groups: np.ndarray, settled: Callable[[float, float], bool]) -> int | None:
+    """The least number of images, grouped alike and at the same rate, whose interval would be `settled`."""
+    per_image = effective_size(outcomes, groups) / len(outcomes)
+
+    def enough(count: int) -> bool:
+        return settled(*clopper_pearson(outcomes.mean(), count * per_image))
+
+    counts = range(len(outcomes) + 1, _MOST_IMAGES)
+    index = bisect_left(counts, True, key=enough)
+    return counts[index] if index < len(counts) else None
+
+
+def paired_p_value(first: np.ndarray, second: np.ndarray, groups: np.ndarray) -> float:
+    """An exact two-sided sign-flip test on each group's difference. Without groups it is McNemar's."""
+    differences = np.bincount(np.unique(groups, return_inverse=True)[1], first.astype(int) - second).round().astype(int)
+    chances = np.ones(1)  # of each sum of the differences that fall to the first model
+    for size, count in zip(*np.unique(np.abs(differences[differences != 0]), return_counts=True), strict=True):
+        spread = np.zeros(size * count + 1)
+        spread[::size] = stats.binom.pmf(np.arange(count + 1), count, 0.5)
+        chances = np.convolve(chances, spread)
+    smaller = min(differences[differences > 0].sum(), -differences[differences < 0].sum())
+    return min(1.0, 2 * float(chances[: smaller + 1].sum()))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """P-values corrected for their number."""
+    order = np.argsort(p_values)
+    corrected = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return corrected[np.argsort(order)].tolist()

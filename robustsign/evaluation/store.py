@@ -1,0 +1,78 @@
+"""Outcomes as they are found, so that a killed evaluation resumes and a repeated one is free."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from robustsign import storage
+from robustsign.attacks.harness import Outcome
+from robustsign.data.sheets import png
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE IF NOT EXISTS jobs (id INTEGER PRIMARY KEY, key TEXT UNIQUE);
+CREATE TABLE IF NOT EXISTS outcomes (
+    job INTEGER, image INTEGER, correct INTEGER, predicted INTEGER, details TEXT, example BLOB,
+    PRIMARY KEY (job, image)
+);
+PRAGMA user_version = {storage.FORMAT_VERSIONS["outcomes"]};
+COMMIT;
+"""
+
+
+class OutcomeStore:
+    """A job is one model under one condition. Its key covers all that its outcomes depend on."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._database = sqlite3.connect(path or "")  # without a path, in a temporary file
+        try:
+            storage.check_version(
+                path or Path(), "outcomes", self._database.execute("PRAGMA user_version").fetchone()[0]
+            )
+            if self._database.execute("PRAGMA quick_check").fetchone() != ("ok",):
+                raise sqlite3.DatabaseError
+        except sqlite3.OperationalError:
+            raise
+        except sqlite3.DatabaseError as error:
+            raise storage.damaged(path or Path()) from error
+        self._database.executescript(_SCHEMA)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def job(self, key: str) -> int:
+        self._database.execute("INSERT OR IGNORE INTO jobs (key) VALUES (?)", (key,))
+        return self._database.execute("SELECT id FROM jobs WHERE key = ?", (key,)).fetchone()[0]
+
+    def finished(self, job: int, images: np.ndarray) -> np.ndarray:
+        found = self._database.execute("SELECT image FROM outcomes WHERE job = ?", (job,))
+        return np.isin(images, np.fromiter((image for (image,) in found), int))
+
+    def add(self, job: int, images: Sequence[int], outcomes: Sequence[Outcome]) -> None:
+        rows = [
+            (
+                job,
+                image,
+                o.correct,
+                o.predicted,
+                json.dumps(o.details) if o.details else None,
+                None if o.example is None else png(o.example),
+            )
+            for image, o in zip(images, outcomes, strict=True)
+        ]
+        self._database.executemany("INSERT OR IGNORE INTO outcomes VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def commit(self) -> None:
+        self._database.commit()
+
+    def outcomes(self, job: int, images: Sequence[int], examples: bool = False) -> Iterator[Outcome]:
+        query = f"SELECT correct, predicted, details, {'example' if examples else 'NULL'} FROM outcomes WHERE job = ? AND image = ?"
+        for image in images:
+            correct, predicted, details, example = self._database.execute(query, (job, image)).fetchone()
+            pixels = np.array(Image.open(BytesIO(example))) if example else None
+            yield Outcome(bool(correct), predicted, json.loads(details) if details else {}, pixels)

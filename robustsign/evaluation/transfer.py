@@ -1,0 +1,68 @@
+"""A small stand-in for a model, trained on the spot, whose adversarial examples may carry over."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robustsign.attacks.pixels import round_to_8_bits, to_floats
+from robustsign.attacks.target import Scorer, Target, decide
+from robustsign.classifiers.cnn import WORKING_SIZE, plain_cnn
+from robustsign.data.dataset import Dataset
+from robustsign.data.sampling import stratified_order
+from robustsign.errors import InputError
+from robustsign.evaluation.runner import Subject
+from robustsign.settings import Schedule
+from robustsign.training import Objective, seed_torch, train
+
+_IMAGES = 1024
+_SCHEDULE = Schedule(steps=400, learning_rate=5e-3)
+
+
+class _Imitation(Objective):
+    def __init__(self, network: nn.Module, images: Tensor, answers: Tensor) -> None:
+        super().__init__()
+        self.network, self.images, self.answers = network, images, answers
+
+    def loss(self, done: float) -> Tensor:
+        rows = torch.randint(len(self.images), (_SCHEDULE.batch_size,), device=self.images.device)
+        return functional.cross_entropy(self.network(self.images[rows]), self.answers[rows])
+
+
+def imitate(subject: Subject, dataset: Dataset, seed: int) -> Scorer:
+    """Learns the model's answers, never the labels: on training images, or else on those under attack."""
+    model, pool = subject.model, dataset.indices("train")
+    chosen = stratified_order(dataset, pool if len(pool) else dataset.indices("test"), seed)[:_IMAGES]
+    seed_torch(seed, "imitation")
+    small, answers = [], []
+    with torch.no_grad():
+        for start in range(0, len(chosen), 32):
+            clean = to_floats(
+                dataset.pixels(chosen[start : start + 32], model.target.size, model.target.resize), model.device
+            )
+            for images in (clean, round_to_8_bits(clean + 8 / 255 * torch.randn_like(clean))):
+                small.append(_resized(images, (WORKING_SIZE,) * 2))
+                answers.append(decide(model.target.judge(images)).clamp(min=0))
+    network = plain_cnn(model.outputs, 8).to(model.device)
+    train(f"a stand-in for {model.name}", _Imitation(network, torch.cat(small), torch.cat(answers)), _SCHEDULE, seed)
+    network.requires_grad_(False)
+    return lambda images: network(_resized(images, (WORKING_SIZE,) * 2))
+
+
+def borrow(helper: Subject, subject: Subject) -> Scorer:
+    """Another model's scores, at the subject's input size and in the order of its outputs."""
+    target: Target = helper.model.target
+    if not target.surrogates:
+        raise InputError(f"--surrogate {helper.model.name} has no gradients, so nothing can be transferred from it.")
+    shared = (helper.outputs >= 0) & (subject.outputs >= 0)
+
+    def score(images: Tensor) -> Tensor:
+        theirs = target.surrogates[0](_resized(images, target.size))
+        scores = theirs.new_full((len(images), subject.model.outputs), -1e9)
+        scores[:, subject.outputs[shared]] = theirs[:, helper.outputs[shared]]
+        return scores
+
+    return score
+
+
+def _resized(images: Tensor, size: tuple[int, ...]) -> Tensor:
+    return images if images.shape[2:] == size else functional.interpolate(images, size, mode="bilinear", antialias=True)

@@ -1,0 +1,34 @@
+"""Progress of long work: a bar on a terminal, occasional lines in a log, and nothing in a library call."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress
+
+log = logging.getLogger(__name__)
+console = Console(stderr=True, highlight=False, soft_wrap=True)
+_SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes the amount of work just done."""
+    if console.is_terminal and log.isEnabledFor(logging.INFO):
+        with Progress(console=console, transient=True) as bar:
+            task = bar.add_task(escape(description), total=total, completed=done)
+            yield lambda amount: bar.advance(task, amount)
+        return
+    last_line = time.monotonic()
+
+    def advance(amount: int) -> None:
+        nonlocal done, last_line
+        done += amount
+        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            log.info("%s: %d of %d", description, done, total)
+
+    yield advance

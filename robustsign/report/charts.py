@@ -1,0 +1,103 @@
+"""The report's drawings, as PNG or SVG bytes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from io import BytesIO
+from itertools import cycle
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure as Drawing
+from matplotlib.ticker import PercentFormatter
+from PIL import Image
+
+from robustsign.classifiers.spn import Node, children
+from robustsign.report.tables import Cell
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, each with a marker of its own.
+SERIES = list(
+    zip(
+        ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"), "os^vDPX", "●■▲▼◆✚✖", strict=True
+    )
+)
+_STYLE: Any = {
+    "font.size": 9,
+    "font.family": "sans-serif",
+    "svg.fonttype": "none",
+    "svg.hashsalt": "robustsign",
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_MOST_LEAVES = 48
+
+
+@contextmanager
+def _axes(file: BytesIO, size: tuple[float, float], box: tuple[float, float, float, float]) -> Iterator[Any]:
+    with matplotlib.rc_context(_STYLE):
+        drawing = Drawing(size)
+        yield drawing.add_axes(box)
+        drawing.savefig(file, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
+
+
+def curves(series: Sequence[Sequence[Cell]], axis_label: str) -> bytes:
+    """Accuracy against severity with its interval, one series per model. Unreliable points are hollow."""
+    with _axes(file := BytesIO(), (2.9, 2.0), (0.17, 0.21, 0.8, 0.75)) as axes:
+        for cells, (colour, marker, _) in zip(series, cycle(SERIES), strict=False):
+            x, y = np.array([c.figure.severity for c in cells]), np.array([c.accuracy for c in cells])
+            sound = np.array([c.figure.status == "ok" for c in cells], bool)
+            axes.fill_between(
+                x, [c.interval[0] for c in cells], [c.interval[1] for c in cells], color=colour, alpha=0.13, linewidth=0
+            )
+            axes.plot(x, y, color=colour, marker=marker, markersize=4, linewidth=1.2)
+            if not sound.all():
+                axes.plot(x[~sound], y[~sound], marker, color=colour, markersize=7, markerfacecolor="white")
+        axes.set(
+            xlabel=axis_label,
+            ylim=(-0.03, 1.03),
+            yticks=(0, 0.5, 1),
+            xticks=sorted({c.figure.severity for s in series for c in s}),
+        )
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return file.getvalue()
+
+
+def circuit(root: Node) -> bytes:
+    """The upper levels of a sum-product network, as many as fit. Leaves are numbered by their variable."""
+
+    def leaves_within(node: Node, depth: int) -> int:
+        return sum(leaves_within(child, depth - 1) for child in children(node)) if depth and children(node) else 1
+
+    depth = max(level for level in range(30) if level <= 1 or leaves_within(root, level) <= _MOST_LEAVES)
+    with _axes(file := BytesIO(), (9, 3), (0.01, 0.03, 0.98, 0.94)) as axes:
+
+        def draw(node: Node, level: int, left: float) -> float:
+            middle, below = left + leaves_within(node, depth - level) / 2, children(node) if level < depth else []
+            for child in below:
+                axes.plot([middle, draw(child, level + 1, left)], [-level, -level - 1], color="#999", linewidth=0.7)
+                left += leaves_within(child, depth - level - 1)
+            label = (
+                str(node["variable"] + 1) if "variable" in node else "…" if not below else "+" if "sum" in node else "×"
+            )
+            shape = {
+                "boxstyle": f"{'circle' if below else 'square'},pad=0.15",
+                "facecolor": "white" if below else "#d6e6f4",
+                "linewidth": 0.7,
+            }
+            axes.text(middle, -level, label, ha="center", va="center", fontsize=8, bbox=shape)
+            return middle
+
+        draw(root, 0, 0)
+        axes.set_axis_off()
+    return file.getvalue()
+
+
+def harm_overlay(pictures: Mapping[str, bytes], entry: Mapping[str, Any]) -> bytes:
+    """The sign in pale grey, darkening to blue where a sticker centred there fools the model."""
+    sign = np.asarray(Image.open(BytesIO(pictures[entry["clean"]])).convert("L"), float)
+    harm = np.asarray(Image.open(BytesIO(pictures[entry["file"]])), float)[..., None] / 255
+    pale = (130 + 125 * (sign - sign.min()) / max(1, np.ptp(sign)))[..., None]
+    blended = pale + 0.85 * harm * (np.array([0, 60, 140]) - pale)
+    Image.fromarray(blended.astype(np.uint8)).save(file := BytesIO(), "PNG")
+    return file.getvalue()

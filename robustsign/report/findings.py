@@ -1,0 +1,141 @@
+"""The main findings, in plain sentences made from the results."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from robustsign.evaluation import names
+from robustsign.evaluation.comparisons import Comparison
+from robustsign.evaluation.results import Figure, Results
+from robustsign.evaluation.verdicts import FAIL, INCONCLUSIVE, Verdict, overall
+from robustsign.report.tables import confusions, own_figures, strongest_attacks
+from robustsign.report.wording import listing, percent, span, title
+
+
+def verdict_sentence(verdicts: Sequence[Verdict]) -> str:
+    if not verdicts:
+        return "No requirements were given, so there is no verdict."
+    failed, open_ = (sum(verdict.outcome == outcome for verdict in verdicts) for outcome in (FAIL, INCONCLUSIVE))
+    total = f"{len(verdicts)} requirement check{'s' * (len(verdicts) > 1)}"
+    if overall(verdicts) == FAIL:
+        return f"{failed} of {total} failed." + f" Another {open_} could not be decided." * bool(open_)
+    if overall(verdicts) == INCONCLUSIVE:
+        return f"{open_} of {total} could not be decided. None failed."
+    unrefuted = sum(verdict.wording == "not refuted" for verdict in verdicts)
+    return (
+        f"{len(verdicts)} of {total} passed."
+        + f" {unrefuted} of them only withstood our attacks, which is no proof." * bool(unrefuted)
+    )
+
+
+def main_findings(results: Results, comparisons: Sequence[Comparison]) -> list[str]:
+    return _of_one_model(results) if len(results.models) == 1 else _of_several_models(results, comparisons)
+
+
+def _stated(results: Results, figure: Figure) -> str:
+    at_most = "at most " * (figure.bound == "upper" and figure.accuracy > 0)
+    doubt = ", unreliable" * (figure.status != "ok")
+    return f"{at_most}{percent(figure.accuracy)} (95% interval {span(results.interval(figure))}, n = {len(figure.images)}{doubt})"
+
+
+def _threat(figure: Figure) -> str:
+    if names.threat_of(figure.condition) == "linf":
+        return f"faint noise crafted by an attacker ({figure.severity} of 255 levels)"
+    return f"a {figure.severity}×{figure.severity} pixel sticker placed by an attacker"
+
+
+def _of_one_model(results: Results) -> list[str]:
+    model = results.models[0]
+    figures = own_figures(results, model)
+    findings = [f"On clean images, {model} reads {_stated(results, figures['clean'])} of the signs correctly."]
+    if corruptions := sorted(
+        (f for f in figures.values() if f.condition in names.CORRUPTIONS), key=lambda f: f.accuracy
+    ):
+        worst, then = (
+            corruptions[0],
+            [f"{title(f.condition).lower()} ({percent(f.accuracy)})" for f in corruptions[1:3]],
+        )
+        findings.append(
+            f"Of the weather and camera faults tested, {title(worst.condition).lower()} is the worst, leaving {_stated(results, worst)}."
+            + f" Then: {listing(then)}." * bool(then)
+        )
+    findings += [
+        f"Under {_threat(figure)}, {_stated(results, figure)} stay correct." for figure in strongest_attacks(figures)
+    ]
+    if names.EVERY_THREAT in figures:
+        findings.append(
+            f"The share of images that survive every threat is {_stated(results, figures[names.EVERY_THREAT])}."
+        )
+    for mistake in confusions(results, model)[:1]:
+        findings.append(
+            f"Its commonest mistake is to read {mistake['true']} as {mistake['read_as']} ({mistake['count']} times over all conditions)."
+        )
+    return findings
+
+
+def _of_several_models(results: Results, comparisons: Sequence[Comparison]) -> list[str]:
+    headline, models = results.headline(), results.models
+    own = {model: own_figures(results, model) for model in models}
+    findings = [f"On clean images, {_range_of(results, list(headline['clean'].values()), comparisons)}"]
+    if rows := {condition: row for condition, row in headline.items() if condition in names.CORRUPTIONS}:
+        means = {model: float(np.mean([row[model].accuracy for row in rows.values()])) for model in models}
+        best, worst = max(means, key=means.__getitem__), min(means, key=means.__getitem__)
+        hardest = min(rows, key=lambda condition: np.mean([figure.accuracy for figure in rows[condition].values()]))
+        findings.append(
+            f"Averaged over the weather and camera faults tested, accuracy runs from {percent(means[worst])} ({worst}) to {percent(means[best])} ({best})."
+        )
+        findings.append(
+            f"The hardest of them is {title(hardest).lower()}, where {_range_of(results, list(rows[hardest].values()), comparisons)}"
+        )
+    for threat in ("linf", "sticker"):
+        attacks = [
+            f for model in models for f in strongest_attacks(own[model]) if names.threat_of(f.condition) == threat
+        ]
+        if attacks:
+            findings.append(f"Under {_threat(attacks[0])}, {_range_of(results, attacks, comparisons)}")
+    return findings
+
+
+def _range_of(results: Results, figures: Sequence[Figure], comparisons: Sequence[Comparison]) -> str:
+    """An unreliable figure is never called the best while there is a reliable one."""
+    best = max(figures, key=lambda figure: (figure.status == "ok", figure.accuracy))
+    worst = min(figures, key=lambda figure: figure.accuracy)
+    if all(figure.accuracy == best.accuracy for figure in figures):
+        return f"every model scores {_stated(results, best)}."
+    pair = {best.model, worst.model}
+    clear = any(
+        c.significant and c.first.condition == best.condition and {c.first.model, c.second.model} == pair
+        for c in comparisons
+    )
+    tied = [figure.model for figure in figures if figure.accuracy == best.accuracy and figure.status == best.status]
+    return (
+        f"the highest figure is {_stated(results, best)} for {listing(tied)}, and the lowest {percent(worst.accuracy)} for {worst.model}."
+        + " The gap could be chance." * (not clear)
+    )
+
+
+def cautions(results: Results) -> list[str]:
+    """What a reader must know before relying on any figure."""
+    info, found = results.info, []
+    headline = [figure for row in results.headline().values() for figure in row.values()]
+    if doubtful := [figure for figure in headline if figure.status != "ok"]:
+        named = [f"{figure.model} under {figure.condition}" for figure in doubtful[:3]]
+        found.append(
+            f"{len(doubtful)} of the attack figures failed a validity check and may be far too high "
+            f"({', '.join(named)}{', and more' * (len(doubtful) > 3)}). They are marked unreliable."
+        )
+    if brief := [name for name, facts in info["models"].items() if facts.get("training", {}).get("profile") == "quick"]:
+        who = (
+            "The models are"
+            if len(brief) == len(results.models) > 1
+            else f"{listing(brief)} {'are' if len(brief) > 1 else 'is'}"
+        )
+        found.append(
+            f"{who} briefly trained (the quick profile), so these figures do not show what the methods can reach."
+        )
+    if info["data"]["synthetic"]:
+        found.append(
+            "The images are synthetic: rendered signs in one scene. The test images only hold back angles between "
+            "those trained on, so they test interpolation and say little about roads."
+        )
+    return found + info["warnings"]

@@ -1,0 +1,88 @@
+"""Fills the templates, and writes report.html, report.md and junit.xml."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from robustsign import storage
+from robustsign.evaluation import names
+from robustsign.evaluation.comparisons import Comparison, compare_models
+from robustsign.evaluation.requirements import Requirement
+from robustsign.evaluation.results import Results
+from robustsign.evaluation.verdicts import Verdict, judge, overall
+from robustsign.report import findings, tables, wording
+from robustsign.report.charts import SERIES
+from robustsign.report.illustrations import Illustrations
+from robustsign.report.junit import junit_xml
+
+# An underscore inside a word is no markup, and condition names are easier to search for without escapes.
+_MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
+
+
+def markdown_text(value: object) -> str:
+    escaped = _MARKDOWN_MARKUP.sub(r"\\\g<0>", re.sub(r"[\r\n]+", " ", str(value)))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def write_report(
+    results: Results,
+    folder: Path,
+    requirements: Sequence[Requirement] | None = None,
+    changes: Sequence[Comparison] = (),
+    earlier_run: str = "",
+) -> list[Verdict]:
+    """`changes` are those since `earlier_run`. Without `requirements`, the stored ones are used."""
+    verdicts = judge(results, requirements)
+    content = _content(results, verdicts) | {"changes": changes, "earlier_run": earlier_run}
+    for name, escaping in (("report.md", {"finalize": markdown_text}), ("report.html", {"autoescape": True})):
+        options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True, **escaping}
+        templates = Environment(loader=PackageLoader("robustsign.report", "assets"), **options)
+        templates.filters |= {
+            "percent": wording.percent,
+            "span": wording.span,
+            "plain": wording.title,
+            "listing": wording.listing,
+        }
+        templates.globals |= content
+        storage.write_bytes(folder / name, templates.get_template(f"{name}.jinja").render().encode(errors="replace"))
+    if verdicts:
+        storage.write_bytes(folder / "junit.xml", junit_xml(verdicts))
+    else:
+        storage.remove(folder / "junit.xml")  # it would speak for other results
+    return verdicts
+
+
+def _content(results: Results, verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    comparisons, headline = compare_models(results), results.headline()
+    not_run = [wording.title(name).lower() for name in names.CONDITIONS if name not in headline]
+    return {
+        "results": results,
+        "info": results.info,
+        "models": results.models,
+        "headline": headline,
+        "verdicts": verdicts,
+        "outcome": overall(verdicts) if verdicts else "none",
+        "verdict_sentence": findings.verdict_sentence(verdicts),
+        "findings": findings.main_findings(results, comparisons),
+        "cautions": findings.cautions(results),
+        "comparisons": comparisons,
+        "cell": partial(tables.cell, results),
+        "per_class": partial(tables.per_class, results),
+        "confusions": partial(tables.confusions, results),
+        "thin_classes": tables.thin_classes(results),
+        "few_images": tables.FEW_IMAGES,
+        "paper_tables": tables.beside_paper(results),
+        "pictures": Illustrations(results),
+        "series": SERIES,
+        "explanation": wording.explanation,
+        "bounds": wording.BOUNDS,
+        "corruptions": names.CORRUPTIONS,
+        "not_tested": [
+            *([f"left out of this run: {wording.listing(not_run)}"] if not_run else []),
+            *wording.NEVER_TESTED,
+        ],
+    }

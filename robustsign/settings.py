@@ -1,0 +1,223 @@
+"""Every setting with its default. A profile, then a config file, then flags override them."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from robustsign.errors import InputError, unknown
+from robustsign.text import name_key, read_toml, with_plain_keys
+
+MAX_INPUT_SIDE = 1024
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _fraction(value: Any) -> Any:
+    try:
+        return float(Fraction(value.replace(" ", ""))) if isinstance(value, str) else value
+    except (ValueError, ZeroDivisionError):
+        raise ValueError("should be a number or a fraction, such as 8/255") from None
+
+
+def _size(value: Any) -> Any:
+    sides = _listed(value.lower().replace("x", ",") if isinstance(value, str) else value)
+    return [*sides, *sides] if isinstance(sides, list | tuple) and len(sides) == 1 else sides
+
+
+Caseless = BeforeValidator(_lower)
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Side = Annotated[int, Field(ge=1, le=MAX_INPUT_SIDE)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class RenderSettings(Section):
+    scene: Annotated[Literal["studio"], Caseless] = "studio"
+    size: int = Field(128, ge=32, le=512)
+    colours: int = Field(10, ge=2, le=10)
+    angles: int = Field(100, ge=10, le=1000, multiple_of=10)  # cut into ten blocks for the split
+
+
+class DataSettings(Section):
+    path: str | None = None
+    crop: Annotated[Literal["none", "roi"], Caseless] = "none"
+    skip_bad: bool = False
+    training_size: Literal[32, 64] | None = None  # of our own models: 64 for renders and 32 for photos
+
+
+class Schedule(Section):
+    steps: Count = 1000
+    batch_size: int = Field(32, ge=4)
+    learning_rate: Positive = 2e-3
+
+
+class EncoderSettings(Schedule):
+    method: Annotated[Literal["filter-vae", "filter-vae-indexed"], Caseless] = "filter-vae"
+    learning_rate: Positive = 3e-3
+    encoder_rate: Positive = 0.2  # the encoder's learning rate, as a share of the decoder's
+    latents: Annotated[int, Field(ge=3, le=64)] | None = None  # 10, or 32 for data without factors
+    decoder: Annotated[Literal["gated", "convolutional"], Caseless] = "gated"
+    pair_share: float = Field(0.1, gt=0, le=1)  # pairs per training image
+    gate: Annotated[Literal["relative", "paper"], Caseless] = "relative"
+    alpha: Weight = 0.2  # the KL from which a latent is relevant
+    gamma: Weight = 0.4  # the bound of the swapping filter
+    omega: Weight = 0.4  # the weight of the swap error
+    swap_ramp: Share = 0.3  # the share of the steps in which ω rises from 0
+    kl_start: Positive | None = None  # 2.5 per latent
+    kl_target: Positive | None = None  # 11, or 1.5 per latent for data without factors
+    kl_ramp: float = Field(0.5, gt=0, le=1)  # the share of the steps in which the target moves
+    beta_min: Weight = 0.05
+    integral_gain: Positive = 0.002
+    surplus_cost: Weight = 10  # extra KL weight on latents beyond the number of factors
+
+
+class HeadSettings(Schedule):
+    batch_size: int = Field(256, ge=4)
+    learning_rate: Positive = 1e-2
+    latents: Annotated[Literal["factors", "relevant"], Caseless] = "factors"
+    spn_smallest_slice: int = Field(30, ge=2)  # of rows that LearnSPN still splits
+
+
+class BaselineSettings(Schedule):
+    width: Count = 8
+    optimiser: Annotated[Literal["adam", "sgd"], Caseless] = "adam"
+    attack_steps: Count = 2  # of the attack that it trains on
+    until_converged: bool = True  # stop early once validation accuracy under that attack is perfect
+
+
+class KemlpSettings(BaselineSettings):
+    rules: str | None = None
+    distrust: Share = 0.5  # β: the share of main votes that are randomised when rule weights are fitted
+    sticker_candidates: Count = 4  # positions that DOA compares
+
+
+class AttackSettings(Section):
+    suite: Annotated[Literal["corruptions", "pgd", "sticker", "all", "audit"], Caseless] = "all"
+    only: Names = []
+    extra_attacks: Names = []
+    limit: Count | None = None
+    first: Count | None = None
+    corruption_images: Count | None = None  # None takes the whole test split
+    linf_images: Count | None = None
+    sticker_images: Count | None = None
+    map_images: int = Field(8, ge=0)  # on which the sticker search maps every position
+    batch_size: Count | None = None
+    severity_table: Annotated[Literal["cifar", "imagenet"], Caseless] | None = None
+    corruption_engine: Annotated[Literal["torch", "reference"], Caseless] = "torch"
+    eps: Annotated[Share, BeforeValidator(_fraction)] = 8 / 255
+    pgd_steps: Count = 40
+    effort: Positive = 1  # scales the steps and queries of linf_worst
+    surrogate: str | None = None
+    sticker_size: int = Field(5, ge=0)
+    sticker_fill: Names = Field(["black", "white"], min_length=1)
+    sticker_image: str | None = None
+    sticker_region: Annotated[Literal["image", "sign"], Caseless] = "image"
+    require: str | None = None
+
+
+class ModelSettings(Section):
+    """How a user's model wants its input."""
+
+    input_range: Literal[1, 255] | None = None  # 1, or 255 for a graph that takes bytes
+    resize: Annotated[Literal["bilinear", "bicubic"], Caseless] = "bilinear"
+    image_size: Annotated[tuple[Side, Side], BeforeValidator(_size)] | None = None
+    mean: Annotated[list[float], BeforeValidator(_listed)] = [0]
+    std: Annotated[list[Positive], BeforeValidator(_listed)] = [1]
+    bgr: bool = False
+    layout: Annotated[Literal["nchw", "nhwc"], Caseless] | None = None
+    classes: str | list[str] | None = None
+
+
+class Settings(Section):
+    profile: str = "quick"
+    seed: int = Field(0, ge=0, lt=2**32)
+    device: Annotated[str, Caseless] = "auto"
+    render: RenderSettings = RenderSettings()
+    data: DataSettings = DataSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    heads: HeadSettings = HeadSettings()
+    cnn: BaselineSettings = BaselineSettings()
+    kemlp: KemlpSettings = KemlpSettings()
+    fsr: BaselineSettings = BaselineSettings()
+    attack: AttackSettings = AttackSettings()
+    model: ModelSettings = ModelSettings()
+
+
+def load_settings(config: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """`overrides` has the shape of a config file. Its None values are flags that were not given."""
+    given = _merged(_read_config(config) if config else {}, overrides or {})
+    profiles = read_toml(Path(__file__).with_name("assets") / "profiles.toml")
+    profile = name_key(given.get("profile", "quick"))
+    if profile not in profiles:
+        raise unknown("profile", profile, profiles)
+    return validated(Settings, _merged(profiles[profile], given | {"profile": profile}), "setting")
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """Files that a config names are looked for beside it first, wherever the command is run from."""
+    config = with_plain_keys(read_toml(path))
+    for section, key in (
+        ("data", "path"),
+        ("kemlp", "rules"),
+        ("model", "classes"),
+        ("attack", "surrogate"),
+        ("attack", "sticker_image"),
+        ("attack", "require"),
+    ):
+        table = config.get(section)
+        if isinstance(table, dict) and isinstance(table.get(key), str):
+            named = table[key].replace("\\", "/")
+            table[key] = str(path.parent / named) if (path.parent / named).exists() else named
+    return config
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(merged.get(key, {}), dict):
+            merged[key] = _merged(merged.get(key, {}), value)
+        elif value is not None:
+            merged[key] = value
+    return merged
+
+
+S = TypeVar("S", bound=Section)
+
+
+def validated(section: type[S], values: Any, what: str) -> S:
+    """Build `section`, or raise an InputError about the first thing that is wrong."""
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        name = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        if problem["type"] == "extra_forbidden":
+            raise unknown(what, name, _names(section)) from None
+        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        value = f" = {problem['input']!r}" if name and problem["type"] != "missing" else ""
+        raise InputError(f"Bad {what} {name}{value}: {reason}.".replace(" :", ":")) from None
+
+
+def _names(section: type[Section]) -> list[str]:
+    names = []
+    for name, field in section.model_fields.items():
+        inner = _names(type(field.default)) if isinstance(field.default, Section) else []
+        names += [field.alias or name, *(f"{name}.{child}" for child in inner)]
+    return names

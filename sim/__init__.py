@@ -1,0 +1,1 @@
+"""Sign artwork and its rendering. Only `studio` needs PyBullet."""

@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
-
 from robustsign.attacks import ascent
 from robustsign.attacks.ascent import Ascent, Box
 from robustsign.attacks.harness import Batch, LinfBudget, Trial
 from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.square import square
 from robustsign.attacks.target import Scorer, margin, rival_scores
+from torch import Tensor
 
 _NEAR_MISS = 0.3  # the share of its clean margin under which an image gets the longer attacks
 _MOMENTUM = 0.5

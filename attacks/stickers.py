@@ -4,20 +4,20 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
-
 from robustsign.attacks import ascent
 from robustsign.attacks.ascent import Ascent, Box
+from robustsign.attacks.boxes import paste
 from robustsign.attacks.harness import Trial
 from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.randomness import draw
 from robustsign.attacks.repair import repaired_surrogates
-from robustsign.attacks.scanner import TOLERANCE, Scanner, chunk_length
+from robustsign.attacks.scanner import LATTICE, TOLERANCE, Scanner, chunk_length
 from robustsign.attacks.square import as_logits
 from robustsign.attacks.target import margin
-from robustsign.attacks.windows import paste
+from torch import Tensor
+from torch.nn import functional
 
+_LATTICE_TURNS = torch.tensor([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]])  # Bayer's order
 _ROA_STEPS = [0.05 * 255] * 30
 
 
@@ -28,14 +28,14 @@ def plain_patch(colour: tuple[int, int, int], side: int) -> Tensor:
 def placements(size: tuple[int, int], side: int, region: Tensor | None = None) -> Tensor:
     """Every top-left corner, as P×2, at which the sticker lies wholly in the image and the region.
 
-    A coarse lattice comes first, each from the centre outwards: harm comes in patches, mostly on the
+    They come in coarse lattices, each from the centre outwards: harm comes in patches, mostly on the
     sign, so this order finds it early. It depends on no model, so that heads can share features.
     """
     allowed = torch.ones(size) if region is None else region.cpu().float()
     corners = (functional.max_pool2d(-allowed[None], side, 1)[0] < 0).nonzero()
-    fineness = (corners % 4 != 0).any(1).int() + (corners % 2 != 0).any(1).int()
+    turn = _LATTICE_TURNS[corners[:, 0] % LATTICE, corners[:, 1] % LATTICE]
     distance = (2 * corners + side - torch.tensor(size)).square().sum(1)
-    return corners[np.lexsort((distance.numpy(), fineness.numpy()))]
+    return corners[np.lexsort((distance.numpy(), turn.numpy()))]
 
 
 def exhaustive(trial: Trial, scanner: Scanner, patches: Mapping[str, Tensor], mapped: Collection[int] = ()) -> None:
@@ -67,7 +67,7 @@ def _scan(
     image, side = batch.images[row], next(iter(patches.values())).shape[1]
     corners = placements(target.size, side, None if batch.regions is None else batch.regions[row]).to(image.device)
     leads = image.new_full((len(corners),), torch.inf)
-    length = chunk_length(target.size)
+    length = chunk_length(target.size, side)
     for start in range(0, len(corners), length):
         chunk = corners[start : start + length]
         for name, patch in patches.items():
@@ -76,10 +76,10 @@ def _scan(
             leads[start : start + length].clamp_(max=lead)
             # The judge confirms what the scan took for a success, and settles every near-tie.
             doubtful = lead <= TOLERANCE * scores.nan_to_num(0, 0, 0).abs().amax(1)
-            suspects = chunk[lead.argsort(stable=True)][doubtful[lead.argsort(stable=True)]]
+            suspects = chunk[doubtful][lead[doubtful].argsort(stable=True)]
             for group in (suspects[:1], suspects[1:]):
                 if len(group) and trial.standing[row]:
-                    proposals = paste(image, patch.to(image), group).whole()
+                    proposals = paste(image, patch.to(image), group)
                     trial.submit(torch.full_like(group[:, 0], row), proposals, "sticker", position=group, fill=name)
             if not (trial.standing[row] or to_the_end):
                 return corners, leads

@@ -1,8 +1,7 @@
 """The plain convolutional network that serves as the control."""
 
-from torch import nn
-
 from robustsign.classifiers.layers import Centre, conv_block
+from torch import nn
 
 WORKING_SIZE = 32
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
-
 from robustsign.classifiers.cnn import WORKING_SIZE
 from robustsign.classifiers.layers import Centre, conv_block
+from torch import Tensor, nn
+from torch.nn import functional
 
 _ERROR_COST = 20  # how much worse a rule's harmful error is than its harmless one
 _SOFTNESS = 4  # the temperature of the soft votes

@@ -9,9 +9,8 @@ import onnxruntime
 import torch
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
-from torch import Tensor, nn
-
 from robustsign.classifiers.errors import ModelError, check_model_size, first_line
+from torch import Tensor, nn
 
 _INPUT_TYPES = {
     "tensor(float)": "float32",
@@ -31,7 +30,6 @@ _STEPS = {
     "LessOrEqual",
     "Equal",
     "ArgMax",
-    "Cast",
 }
 
 
@@ -58,7 +56,7 @@ class OnnxModel:
         outputs = self.session.get_outputs()
         self.output = next((out for out in outputs if len(out.shape) >= 2 and "int" not in out.type), outputs[0]).name
         self.metadata = {entry.key: entry.value for entry in self.model.metadata_props}
-        self.has_steps = any(node.op_type in _STEPS for node in self.model.graph.node)
+        self.has_steps = any(node.op_type in _STEPS or _casts_to_integers(node) for node in self.model.graph.node)
 
     def _start(self) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
@@ -93,6 +91,10 @@ class OnnxModel:
         _lower_opset(model)
         with warnings.catch_warnings(action="ignore"):
             return convert(model).eval().requires_grad_(False).float()
+
+
+def _casts_to_integers(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Cast" and any(a.name == "to" and a.i != onnx.TensorProto.FLOAT for a in node.attribute)
 
 
 def _constants(model: onnx.ModelProto) -> dict[str, onnx.TensorProto]:

@@ -1,12 +1,13 @@
 """A sum-product network over Gaussian leaves, evaluated layer by layer as flat tensors."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from math import log, pi
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 # A circuit is a JSON tree of three kinds of node:
 #   {"variable": 0, "mean": 0.1, "deviation": 0.2}, {"product": [...]}, {"sum": [...], "weights": [...]}
@@ -22,67 +23,73 @@ def count_nodes(node: Node) -> int:
     return 1 + sum(map(count_nodes, children(node)))
 
 
-class _Layer(nn.Module):
-    """All sum nodes, or all product nodes, of one height. Row 0 of the values is a zero for padding."""
+class _Level(nn.Module):
+    """All nodes at one depth of the circuits. Its values are rows: a zero for padding, leaves, products, sums."""
 
-    inputs: Tensor
+    variables: Tensor
+    means: Tensor
+    precisions: Tensor
+    log_peaks: Tensor
+    factors: Tensor
+    terms: Tensor
     log_weights: Tensor
 
-    def __init__(self, nodes: Sequence[Node], rows: dict[int, int]) -> None:
+    def __init__(self, nodes: Sequence[Node], rows_below: Mapping[int, int]) -> None:
         super().__init__()
-        self.sums = "sum" in nodes[0]
-        inputs = [torch.tensor([rows[id(child)] for child in children(node)]) for node in nodes]
-        self.register_buffer("inputs", nn.utils.rnn.pad_sequence(inputs, True), persistent=False)
-        if self.sums:
-            weights = [torch.tensor(node["weights"]).log() for node in nodes]
-            padded = nn.utils.rnn.pad_sequence(weights, True, _NEVER)[..., None]
-            self.register_buffer("log_weights", padded, persistent=False)
+        leaves, products, sums = ([node for node in nodes if kind in node] for kind in ("variable", "product", "sum"))
+        self.rows = {id(node): row for row, node in enumerate((*leaves, *products, *sums), 1)}
+        deviations = torch.tensor([leaf["deviation"] for leaf in leaves])[:, None]
+        for name, values in {
+            "variables": torch.tensor([leaf["variable"] for leaf in leaves], dtype=torch.long),
+            "means": torch.tensor([leaf["mean"] for leaf in leaves])[:, None],
+            "precisions": -0.5 / deviations**2,
+            "log_peaks": -deviations.log() - 0.5 * log(2 * pi),
+            "factors": _padded([[rows_below[id(child)] for child in node["product"]] for node in products], 0),
+            "terms": _padded([[rows_below[id(child)] for child in node["sum"]] for node in sums], 0),
+            "log_weights": _padded([[log(weight) for weight in node["weights"]] for node in sums], _NEVER)[..., None],
+        }.items():
+            self.register_buffer(name, values, persistent=False)
 
-    def forward(self, values: Tensor) -> Tensor:
-        gathered = values.index_select(0, self.inputs.flatten()).unflatten(0, self.inputs.shape)
-        return (gathered + self.log_weights).logsumexp(1) if self.sums else gathered.sum(1)
+    def forward(self, latents: Tensor, below: Tensor, observed: Tensor | None) -> Tensor:
+        """`latents` is variables×N, and `below` holds the next level's values."""
+        rows = [torch.zeros_like(latents[:1])]
+        if len(self.variables):
+            leaves = (latents.index_select(0, self.variables) - self.means).square() * self.precisions + self.log_peaks
+            rows.append(leaves if observed is None else leaves * observed[self.variables, None])
+        if len(self.factors):
+            rows.append(functional.embedding(self.factors, below).sum(0))
+        if len(self.terms):
+            rows.append((functional.embedding(self.terms, below) + self.log_weights).logsumexp(0))
+        return torch.cat(rows)
+
+
+def _padded(lists: Sequence[Sequence[float]], padding: float) -> Tensor:
+    """One column per list."""
+    return torch.tensor(list(zip_longest(*lists, fillvalue=padding)))
 
 
 class Spn(nn.Module):
     """Scores are log p(latents, class): one circuit per class, weighted by the class's frequency."""
 
-    variables: Tensor
-    means: Tensor
-    deviations: Tensor
     roots: Tensor
     log_priors: Tensor
 
     def __init__(self, circuits: Sequence[Node], priors: Sequence[float]) -> None:
         super().__init__()
         self.circuits, self.priors = circuits, priors
-        groups: dict[tuple[int, bool], list[Node]] = defaultdict(list)
-
-        def file_by_height(node: Node) -> int:
-            height = 1 + max(map(file_by_height, children(node)), default=-1)
-            groups[height, "sum" in node].append(node)
-            return height
-
-        for circuit in circuits:
-            file_by_height(circuit)
-        leaves, *layers = (groups[key] for key in sorted(groups))
-        rows = {id(node): row for row, node in enumerate((node for group in (leaves, *layers) for node in group), 1)}
-        self.layers = nn.ModuleList(_Layer(layer, rows) for layer in layers)
-        for name, values in {
-            "variables": torch.tensor([leaf["variable"] for leaf in leaves]),
-            "means": torch.tensor([[leaf["mean"]] for leaf in leaves]),
-            "deviations": torch.tensor([[leaf["deviation"]] for leaf in leaves]),
-            "roots": torch.tensor([rows[id(circuit)] for circuit in circuits]),
-            "log_priors": torch.tensor(priors).log().clamp(min=_NEVER),
-        }.items():
-            self.register_buffer(name, values, persistent=False)
+        by_depth = [list(circuits)]
+        while deeper := [child for node in by_depth[-1] for child in children(node)]:
+            by_depth.append(deeper)
+        levels: list[_Level] = []
+        for nodes in reversed(by_depth):
+            levels.append(_Level(nodes, levels[-1].rows if levels else {}))
+        self.levels = nn.ModuleList(levels)
+        self.register_buffer("roots", torch.tensor([levels[-1].rows[id(root)] for root in circuits]), persistent=False)
+        self.register_buffer("log_priors", torch.tensor(priors).log().clamp(min=_NEVER), persistent=False)
 
     def forward(self, latents: Tensor, observed: Tensor | None = None) -> Tensor:
         """`observed` marks the variables to condition on; the others are marginalised out."""
-        distances = (latents.T.index_select(0, self.variables) - self.means) / self.deviations
-        values = -0.5 * distances.square() - (self.deviations.log() + 0.5 * log(2 * pi))
-        if observed is not None:
-            values = values * observed[self.variables, None]
-        values = torch.cat([torch.zeros_like(values[:1]), values])
-        for layer in self.layers:
-            values = torch.cat([values, layer(values)])
+        values = columns = latents.T.contiguous()
+        for level in self.levels:
+            values = level(columns, values, observed)
         return values.index_select(0, self.roots).T + self.log_priors

@@ -102,6 +102,10 @@ class BaselineSettings(Schedule):
     until_converged: bool = True  # stop early once validation accuracy under that attack is perfect
 
 
+class FsrSettings(BaselineSettings):
+    width: int = Field(8, ge=8)  # with fewer channels, oneDNN's gradient of a strided 1×1 convolution crashes
+
+
 class KemlpSettings(BaselineSettings):
     rules: str | None = None
     distrust: Share = 0.5  # β: the share of main votes that are randomised when rule weights are fitted
@@ -155,7 +159,7 @@ class Settings(Section):
     heads: HeadSettings = HeadSettings()
     cnn: BaselineSettings = BaselineSettings()
     kemlp: KemlpSettings = KemlpSettings()
-    fsr: BaselineSettings = BaselineSettings()
+    fsr: FsrSettings = FsrSettings()
     attack: AttackSettings = AttackSettings()
     model: ModelSettings = ModelSettings()
 

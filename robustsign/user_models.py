@@ -74,7 +74,7 @@ class Opener:
             hashes.append(
                 storage.tensor_digest({k: v for k, v in network.state_dict().items() if isinstance(v, Tensor)})
             )
-            judge = adapt(network, preprocessing, probe, loaded.input_shape and loaded.input_shape[0] or None)
+            judge = adapt(network, preprocessing, probe, (loaded.input_shape and loaded.input_shape[0]) or None)
             surrogate = _watchable(judge, probe) if isinstance(network, torch.jit.ScriptModule) else judge
             target = Target(judge, size, (surrogate,), twin=None if judge.fixed_batch else judge)
         else:

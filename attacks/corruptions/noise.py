@@ -2,9 +2,8 @@
 
 import numpy as np
 import torch
-from torch import Tensor
-
 from robustsign.attacks.randomness import Generators, draw
+from torch import Tensor
 
 
 def gaussian_noise(images: Tensor, rngs: Generators, sigma: float) -> Tensor:

@@ -1,6 +1,7 @@
 """A reviewer's requirements, as a TOML file states them."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -77,9 +78,19 @@ def check_names(
             )
         if requirement.model is not None and requirement.model not in models:
             raise unknown("model in the requirements", requirement.model, models)
-        for name in (*requirement.classes, *requirement.read_as):
-            if class_index(name, classes, ids) is None:
-                raise unknown("class in the requirements", name, classes)
+        classes_named([*requirement.classes, *requirement.read_as], classes, ids)
+
+
+def classes_named(patterns: Sequence[str], classes: Sequence[str], ids: Sequence[int] | None) -> list[int]:
+    """Each pattern is a class's name or id, or a name with * for any text. One that fits none is an error."""
+    found = []
+    for pattern in patterns:
+        exact = class_index(pattern, classes, ids)
+        fitting = [index for index, name in enumerate(classes) if fnmatchcase(name_key(name), name_key(pattern))]
+        if exact is None and not fitting:
+            raise unknown("class in the requirements", pattern, classes)
+        found += fitting if exact is None else [exact]
+    return found
 
 
 def stored_form(requirements: Sequence[Requirement]) -> list[dict[str, Any]]:

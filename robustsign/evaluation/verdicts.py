@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from robustsign.classes import class_index
 from robustsign.evaluation import names
-from robustsign.evaluation.requirements import Requirement, check_names
+from robustsign.evaluation.requirements import Requirement, check_names, classes_named
 from robustsign.evaluation.results import Figure, Results
 from robustsign.evaluation.statistics import images_to_settle, interval
 
@@ -84,8 +83,8 @@ def _strongest(figures: Sequence[Figure]) -> Figure:
 
 
 def _by_figure(results: Results, requirement: Requirement, figure: Figure) -> Verdict:
-    def indices(classes: Sequence[str]) -> np.ndarray:
-        return np.array([class_index(name, results.classes, results.info["data"]["class_ids"]) for name in classes])
+    def indices(patterns: Sequence[str]) -> list[int]:
+        return classes_named(patterns, results.classes, results.info["data"]["class_ids"])
 
     chosen = np.isin(results.labels(figure.images), indices(requirement.classes)) | (not requirement.classes)
     if not chosen.any():

@@ -116,7 +116,7 @@ def beside_paper(results: Results) -> list[dict[str, Any]]:
         return []
     reported = tomllib.loads((files("robustsign.report") / "assets" / "paper.toml").read_text(encoding="utf-8"))
     headline, tables = results.headline(), []
-    same_test = {condition: results.info["severity_table"] == "cifar" for condition in names.CORRUPTIONS}
+    same_test = dict.fromkeys(names.CORRUPTIONS, results.info["severity_table"] == "cifar")
     same_test |= {"pgd_linf": round(attack["eps"] * 255) == 8, "sticker": attack["sticker_size"] == 5}
 
     def ours(condition: str, model: str) -> Cell | None:

@@ -1,0 +1,115 @@
+"""Variants of a feature map that differ from it only inside a box, and the geometry of those boxes."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """P boxes of one size, which may reach over a map's edge.
+
+    The same positions are tried on image after image, so all that derives from them is remembered.
+    """
+
+    corners: Tensor  # P×2: top and left
+    size: Pair
+    _derived: dict[Hashable, Any] = field(default_factory=dict)
+
+    def _remember(self, key: Hashable, derive: Callable[[], Any]) -> Any:
+        if key not in self._derived:
+            self._derived[key] = derive()
+        return self._derived[key]
+
+    def slid(self, reach: Pair, stride: Pair, padding: Pair, output_size: Pair) -> tuple["Boxes", "Boxes"]:
+        """For a sliding filter: the outputs that these boxes affect, and the inputs that those read."""
+
+        def derive() -> tuple[Boxes, Boxes]:
+            size, span, step, pad, whole = map(
+                self.corners.new_tensor, (self.size, reach, stride, padding, output_size)
+            )
+            first, last = (self.corners + pad - span) // step + 1, (self.corners + pad + size - 1) // step
+            count = (last - first + 1).amax(0).clamp(min=1)
+            first, count = first * (count < whole), torch.minimum(count, whole)
+            return _boxes(first, count), _boxes(first * step - pad, (count - 1) * step + span)
+
+        return self._remember((reach, stride, padding, output_size), derive)
+
+    def joined(self, others: Sequence["Boxes"], map_size: Pair) -> "Boxes":
+        """The smallest boxes that hold both these and the others."""
+
+        def derive() -> Boxes:
+            first = torch.stack([boxes.corners for boxes in (self, *others)]).amin(0)
+            ends = torch.stack([boxes.corners + first.new_tensor(boxes.size) for boxes in (self, *others)]).amax(0)
+            count, whole = (ends - first).amax(0), first.new_tensor(map_size)
+            return _boxes(first * (count < whole), torch.minimum(count, whole))
+
+        return self if all(other is self for other in others) else self._remember(tuple(others), derive)
+
+    def lookup(self, wanted: "Boxes", map_size: Pair) -> Tensor:
+        """Where each pixel of `wanted` is in a table of these boxes' pixels, then the map's, then padding."""
+
+        def derive() -> Tensor:
+            count, area, device = len(self.corners), self.size[0] * self.size[1], self.corners.device
+            rows = wanted.corners[:, 0, None, None] + torch.arange(wanted.size[0], device=device)[:, None]
+            columns = wanted.corners[:, 1, None, None] + torch.arange(wanted.size[1], device=device)
+            down, right = rows - self.corners[:, 0, None, None], columns - self.corners[:, 1, None, None]
+            in_box = torch.arange(count, device=device)[:, None, None] * area + down * self.size[1] + right
+            in_map = count * area + rows * map_size[1] + columns
+            index = torch.where(_inside(down, right, self.size), in_box, in_map)
+            return (
+                index.where(_inside(rows, columns, map_size), count * area + map_size[0] * map_size[1]).flatten().int()
+            )
+
+        return self._remember((wanted, map_size), derive)
+
+    def emptied(self) -> "Boxes":
+        return self._remember("empty", lambda: Boxes(self.corners, (0, 0)))
+
+    def covering(self, map_size: Pair) -> "Boxes":
+        return self._remember(map_size, lambda: Boxes(torch.zeros_like(self.corners), map_size))
+
+
+def _boxes(corners: Tensor, size: Tensor) -> Boxes:
+    return Boxes(corners, (int(size[0]), int(size[1])))
+
+
+def _inside(rows: Tensor, columns: Tensor, size: Pair) -> Tensor:
+    return ((rows >= 0) & (rows < size[0])) & ((columns >= 0) & (columns < size[1]))
+
+
+def size_of(maps: Tensor) -> Pair:
+    return maps.shape[-2], maps.shape[-1]
+
+
+@dataclass(frozen=True)
+class Window:
+    """P variants of a feature map. Values that lie over the map's edge mean nothing and are never read."""
+
+    clean: Tensor  # 1×C×H×W
+    values: Tensor  # P×C×h×w
+    boxes: Boxes
+
+    def cut(self, wanted: Boxes, outside: float = 0) -> Tensor:
+        """Each variant inside its `wanted` box."""
+        channels = self.clean.shape[1]
+        pixels = [maps.permute(0, 2, 3, 1).reshape(-1, channels) for maps in (self.values, self.clean)]
+        table = torch.cat([*pixels, self.clean.new_full((1, channels), outside)])
+        picked = table.index_select(0, self.boxes.lookup(wanted, size_of(self.clean)))
+        return picked.view(-1, *wanted.size, channels).permute(0, 3, 1, 2)
+
+    def whole(self) -> Tensor:
+        return self.cut(self.boxes.covering(size_of(self.clean)))
+
+
+def paste(image: Tensor, patch: Tensor, corners: Tensor) -> Tensor:
+    """Copies of a 3×H×W image, with a 3×h×w patch at each of the corners."""
+    copies = image.permute(1, 2, 0).repeat(len(corners), 1, 1, 1)
+    places = copies.unfold(1, patch.shape[1], 1).unfold(2, patch.shape[2], 1)
+    places[torch.arange(len(corners), device=corners.device), corners[:, 0], corners[:, 1]] = patch
+    return copies.permute(0, 3, 1, 2)

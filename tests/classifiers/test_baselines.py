@@ -1,0 +1,82 @@
+import pytest
+import torch
+import torchvision
+from robustsign.classifiers.fsr import Fsr, resnet18_stages
+from robustsign.classifiers.kemlp import Kemlp, Rule
+from robustsign.classifiers.layers import fold_batch_norms
+from torch import nn
+
+from robustsign.baselines.perturbations import with_linf_noise, with_sticker
+from tests.helpers import small_cnn
+
+RULES = [
+    Rule("octagon", "border", "permissive", [0]),
+    Rule("rhombus", "border", "preventative", [1, 2]),
+    Rule("deer", "content", "permissive", [2]),
+]
+
+
+def test_kemlp_scores_follow_the_formula():
+    kemlp, weights = Kemlp(3, 4, RULES, False), torch.tensor([1.0, 2, 4, 8])
+    vote = torch.tensor([[0.0, 1, 0]])
+    assert kemlp.combine(vote, torch.tensor([[1.0, 0, 0]]), weights).tolist() == [[2, 1 - 4, -4]]
+    assert kemlp.combine(vote, torch.tensor([[0.0, 1, 1]]), weights).tolist() == [[0, 1, 8]]
+
+
+def test_rule_weights_favour_sound_sensors_and_never_go_negative():
+    torch.manual_seed(0)
+    kemlp, labels = Kemlp(3, 4, RULES, False), torch.arange(300) % 3
+    fired = torch.stack([labels == 0, labels > 0, labels != 2], 1).float()  # the last sensor is always wrong
+    kemlp.fit_weights(labels, fired, labels, distrust=0.5)
+    assert kemlp.weights[3] == 0 and kemlp.weights[1] + kemlp.weights[2] > 2 * kemlp.weights[0] > 0
+
+
+def test_each_sensor_sees_only_its_view():
+    torch.manual_seed(0)
+    sensors, images = Kemlp(3, 4, RULES, False).sensors.eval(), torch.rand(2, 3, 32, 32)
+    other_middle, other_corner = images.clone(), images.clone()
+    other_middle[..., 14:18, 14:18], other_corner[..., :5, :5] = 0, 0
+    assert (sensors(other_middle) != sensors(images)).all(0).tolist() == [False, False, True]
+    assert (sensors(other_corner) != sensors(images)).all(0).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("segmented", [False, True])
+def test_soft_votes_carry_gradients_through_the_sensors(segmented):
+    torch.manual_seed(0)
+    kemlp, images = Kemlp(3, 4, RULES, segmented).eval(), torch.rand(2, 3, 64, 64, requires_grad=True)
+    kemlp.weights[0] = 0
+    assert torch.equal(kemlp.sensors(images, soft=True), kemlp.sensors(images))
+    assert torch.autograd.grad(kemlp.soft(images)[:, 0].sum(), images)[0].abs().sum() > 0
+
+
+def test_the_backbone_is_resnet_18():
+    def weights(model):
+        return sorted(parameter.shape for parameter in model.parameters())
+
+    theirs = torchvision.models.resnet18()
+    theirs.conv1, theirs.fc = nn.Conv2d(3, 64, 3, bias=False), nn.Identity()
+    assert weights(resnet18_stages(64)) == weights(theirs)
+
+
+def test_fsr_is_noisy_only_in_training_and_survives_folding():
+    torch.manual_seed(0)
+    model, images = Fsr(5, 8), torch.rand(8, 3, 32, 32)
+    model.loss(images, torch.arange(8) % 5).backward()
+    assert all(parameter.grad.abs().sum() > 0 for parameter in model.parameters())
+    assert not torch.equal(model(images), model(images))
+    before = model.eval()(images)
+    fold_batch_norms(model)
+    assert not any(isinstance(module, nn.BatchNorm2d) for module in model.modules())
+    torch.testing.assert_close(model(images), before, atol=1e-5, rtol=1e-4)
+
+
+def test_training_attacks_raise_the_loss_within_their_budgets():
+    model, images, labels = small_cnn(), torch.rand(16, 3, 12, 12), torch.arange(16) % 3
+    noisy, stickered = with_linf_noise(model, images, labels, 3), with_sticker(model, images, labels, 3, 4)
+    assert (noisy - images).abs().max() <= 8 / 255 + 1e-6
+    assert (stickered != images).any(1).sum((1, 2)).tolist() == [25] * 16
+    for attacked in (noisy, stickered):
+        assert (
+            nn.functional.cross_entropy(model(attacked), labels)
+            > nn.functional.cross_entropy(model(images), labels) + 0.05
+        )

@@ -1,0 +1,27 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import TINY, cli
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """A whole tiny run. Tests that change it take `run`."""
+    folder = tmp_path_factory.mktemp("finished") / "run"
+    cli("run", "--run", folder, "--config", TINY, "--device", "cpu")
+    return folder
+
+
+@pytest.fixture
+def run(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("ROBUSTSIGN_TEST_DATA"):
+        pytest.skip("ROBUSTSIGN_TEST_DATA is not set; docs/development.md says what it must hold")
+    return Path(os.environ["ROBUSTSIGN_TEST_DATA"])

@@ -1,0 +1,29 @@
+import pytest
+import torch
+from robustsign.attacks.corruptions.tables import NAMES
+from robustsign.attacks.pixels import to_floats
+
+import robustsign
+from robustsign.evaluation.selftest import run_selftest
+from tests.helpers import TINY, cli, figures, random_pixels
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU is available")
+
+
+def test_training_and_attacks_run_and_repeat(tmp_path):
+    for name in ("a", "b"):
+        cli("run", "--run", tmp_path / name, "--config", TINY, "--device", "cuda")
+    assert len(figures(tmp_path / "a")) == 7 * 20 and figures(tmp_path / "a").equals(figures(tmp_path / "b"))
+    assert "examples confirmed" in cli("replay", tmp_path / "a", "--device", "cuda")
+
+
+def test_attacks_find_the_known_answers():
+    assert [case for case in run_selftest("cuda") if not case.passed] == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_corruptions_equal_the_cpus(name):
+    images = to_floats(random_pixels(4, 32))
+    assert (
+        robustsign.corrupt(images.cuda(), name, 3).cpu() - robustsign.corrupt(images, name, 3)
+    ).abs().mean() < 0.1 / 255

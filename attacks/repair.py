@@ -21,11 +21,9 @@ _GATES = {"sigmoid": 0.5, "tanh": 1.0}  # with each one's amplitude
 _COMPARISONS = {"gt": 1, "ge": 1, "greater": 1, "greater_equal": 1, "lt": -1, "le": -1, "less": -1, "less_equal": -1}
 _CASTS = {"to", "to_copy", "type", "type_as", "byte", "char", "short", "int", "long"}
 _SQUASHING = {"softmax", "log_softmax", "sigmoid", "tanh"}
-_ORDER_KEEPING = _SQUASHING | _ROUNDING | _CASTS | {"log", "exp", "clone", "float", "double", "clamp", "clip"}
-_ARITHMETIC = {
-    *("add", "radd", "sub", "rsub", "mul", "rmul", "div", "truediv", "sum", "neg", "clamp", "clip"),
-    *("cat", "stack", "flatten", "reshape", "view", "permute", "transpose", "unsqueeze", "contiguous"),
-}
+_ORDER_KEEPING = _ROUNDING | _CASTS | {"log", "exp", "clone", "float", "double", "clamp", "clip"}
+_RESHAPING = {"cat", "getitem", "flatten", "reshape", "view", "permute", "squeeze", "unsqueeze", "contiguous"}
+_ARITHMETIC = _RESHAPING | {"add", "radd", "sub", "rsub", "mul", "rmul", "div", "truediv", "sum", "neg", "clamp"}
 _LEAVING_TORCH = {"numpy", "array", "tolist", "item"}
 _SATURATED = 4  # the spread of a gate's input beyond which it acts as a step
 _RANDOM_DRAWS = 8
@@ -66,7 +64,11 @@ class Repaired:
             scores = self.scorer(images)
         raw = smoothing.unsquashed.get(scores)
         # Squashing along another axis than the classes' would not keep the order of the scores.
-        if raw is None or not torch.equal(scores.gather(1, decide(raw).clamp(min=0)[:, None])[:, 0], scores.amax(1)):
+        if (
+            raw is None
+            or raw.shape != scores.shape
+            or not torch.equal(scores.gather(1, decide(raw).clamp(min=0)[:, None])[:, 0], scores.amax(1))
+        ):
             return scores
         self.repairs.add("removed the final squashing of the scores")
         return raw
@@ -96,7 +98,8 @@ class _Smoothing(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         full_name = getattr(func, "__name__", "").split(".")[0]
-        name, source = full_name.strip("_"), args[0] if args else None
+        name = full_name.strip("_")
+        source: Any = args[0] if args else None
         if name in _LEAVING_TORCH and isinstance(source, Tensor):
             return func(source.detach(), *args[1:], **kwargs)
         tracked = isinstance(source, Tensor) and source.requires_grad
@@ -118,10 +121,20 @@ class _Smoothing(TorchFunctionMode):
             result = self._soften_step(name, result, args, kwargs)
         if self.smooth and any(isinstance(arg, Tensor) and arg in self.smooth for arg in tree_leaves(args)):
             result = self._carry_on(func, name, result, args, kwargs)
-        if name in _ORDER_KEEPING and isinstance(source, Tensor) and result.shape == source.shape and source.ndim == 2:
-            if source in self.unsquashed or name in _SQUASHING:
-                self.unsquashed[result] = self.unsquashed.get(source, source)
+        self._trace_squashing(func, name, result, args, kwargs)
         return source.copy_(result) if in_place else result
+
+    def _trace_squashing(
+        self, func: Callable[..., Any], name: str, result: Tensor, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        sources = tree_leaves(args[:1])
+        squashed = bool(sources) and all(isinstance(source, Tensor) and source in self.unsquashed for source in sources)
+        if name in _SQUASHING and sources:
+            self.unsquashed[result] = self.unsquashed.get(args[0], args[0])
+        elif squashed and name in _ORDER_KEEPING:
+            self.unsquashed[result] = self.unsquashed[args[0]]
+        elif squashed and name in _RESHAPING:
+            self.unsquashed[result] = func(tree_map(self.unsquashed.get, args[0]), *args[1:], **kwargs)
 
     def _soften_step(self, name: str, result: Tensor, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
         source = args[0]

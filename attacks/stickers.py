@@ -117,7 +117,8 @@ def optimised(trial: Trial, scanner: Scanner, side: int, positions: int, restart
 
 def _best_apart(corners: Tensor, leads: Tensor, count: int, side: int) -> list[list[int]]:
     """The most harmful corners, no two within half a sticker of each other."""
-    ranked, best = corners[leads.argsort(stable=True)], []
+    ranked = corners[leads.argsort(stable=True)]
+    best: list[list[int]] = []
     while len(ranked) and len(best) < count:
         best.append(ranked[0].tolist())
         ranked = ranked[(ranked - ranked[0]).abs().amax(1) > side // 2]

@@ -54,7 +54,7 @@ class WindowedModel(fx.Interpreter):
         if image is not self._image:
             self._image, self._clean = image, {}
         key = corners.cpu().numpy().tobytes(), size_of(patch)
-        boxes = self._boxes[key] = self._boxes.pop(key, None) or Boxes(corners, size_of(patch))
+        boxes = self._boxes.setdefault(key, Boxes(corners, size_of(patch)))
         if len(self._boxes) > _REMEMBERED_CHUNKS:
             del self._boxes[next(iter(self._boxes))]
         values = patch.expand(len(corners), -1, -1, -1).contiguous(memory_format=torch.channels_last)

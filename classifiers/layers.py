@@ -1,5 +1,7 @@
 """Pieces that several networks share."""
 
+from itertools import pairwise
+
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -25,6 +27,6 @@ def fold_batch_norms(model: nn.Module) -> None:
     """Merge each frozen batch normalisation into the convolution before it, for faster inference."""
     for block in model.modules():
         if isinstance(block, nn.Sequential):
-            for index, (first, second) in enumerate(zip(list(block), list(block)[1:], strict=False)):
+            for index, (first, second) in enumerate(pairwise(list(block))):
                 if isinstance(first, nn.Conv2d) and isinstance(second, nn.BatchNorm2d):
                     block[index], block[index + 1] = nn.utils.fuse_conv_bn_eval(first, second), nn.Identity()

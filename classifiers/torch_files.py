@@ -48,7 +48,8 @@ def load_function(source: str) -> TorchModel:
         network = getattr(module, name)()
     except (Exception, SystemExit) as error:  # a user's code may raise anything
         raise ModelError(
-            f"Loading {source} failed ({first_line(error)}). It must be a function that takes no arguments and returns the model."
+            f"Loading {source} failed ({first_line(error)}). "
+            "It must be a function that takes no arguments and returns the model."
         ) from error
     if not callable(network):
         raise ModelError(

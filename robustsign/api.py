@@ -20,7 +20,7 @@ from robustsign.evaluation.evaluate import Evaluation
 from robustsign.evaluation.results import Results
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.model import Model
-from robustsign.settings import AttackSettings, DataSettings, ModelSettings, load_settings, validated
+from robustsign.settings import AttackSettings, DataSettings, ModelSettings, Section, load_settings, validated
 from robustsign.user_models import Opener
 
 ModelSource = Model | str | Path | Callable[..., Any]
@@ -60,7 +60,7 @@ def evaluate(
 
     `options` are the flags of `robustsign attack`, with underscores: `limit=200`, `eps=2/255`, `bgr=True`.
     """
-    sections = {"attack": AttackSettings, "model": ModelSettings, "data": DataSettings}
+    sections: dict[str, type[Section]] = {"attack": AttackSettings, "model": ModelSettings, "data": DataSettings}
     overrides: dict[str, Any] = {
         "profile": profile,
         "seed": seed,
@@ -80,7 +80,7 @@ def evaluate(
         raise InputError("This dataset is already open without the crop. Pass crop='roi' to load_dataset.")
     opener = Opener(settings.model, choose_device(settings.device), trust, dataset)
 
-    def opened(source: ModelSource) -> Model:
+    def opened(source: Any) -> Model:
         if isinstance(source, Model) and overrides["model"]:
             raise InputError(f"{source.name} is already open. Pass {', '.join(overrides['model'])} to load_model.")
         return source if isinstance(source, Model) else opener.open(source)

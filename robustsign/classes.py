@@ -87,7 +87,8 @@ def _read_json(path: Path) -> list[str]:
     to_outputs = all(isinstance(value, int) for value in content.values())
     if to_outputs and all(map(str.isdecimal, content)):
         raise InputError(
-            f"{path} maps numbers to numbers, which could be read either way. Give a list of labels in the outputs' order."
+            f"{path} maps numbers to numbers, which could be read either way. "
+            "Give a list of labels in the outputs' order."
         )
     return _by_output(path, [(str(v), k) if to_outputs else (k, str(v)) for k, v in content.items()])
 

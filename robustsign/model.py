@@ -1,7 +1,8 @@
 """A classifier with what is known about it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ class Model:
     class_ids: Sequence[int] | None = field(default=None, repr=False)
     card: dict[str, Any] = field(default_factory=dict, repr=False)  # facts for the report
     pictures: dict[str, bytes] = field(default_factory=dict, repr=False)
+    files: Sequence[Path] = field(default=(), repr=False)  # that it was read from
+    network: Callable[..., Any] | None = field(default=None, repr=False)  # where it is a Python object
 
     @property
     def is_ours(self) -> bool:

@@ -118,5 +118,6 @@ def open_saved(folder: Path, device: torch.device) -> Model:
         class_names=card["classes"],
         class_ids=card["class_ids"],
         card=card | {"source": str(folder), "format": "robustsign"},
+        files=[folder / "model.json", weights],
         pictures={path.name: path.read_bytes() for path in folder.glob("*.png")},
     )

@@ -50,9 +50,9 @@ class Section(BaseModel):
 
 class RenderSettings(Section):
     scene: Annotated[Literal["studio"], Caseless] = "studio"
-    size: int = Field(128, ge=32, le=512)
-    colours: int = Field(10, ge=2, le=10)
-    angles: int = Field(100, ge=10, le=1000, multiple_of=10)  # cut into ten blocks for the split
+    size: int = Field(default=128, ge=32, le=512)
+    colours: int = Field(default=10, ge=2, le=10)
+    angles: int = Field(default=100, ge=10, le=1000, multiple_of=10)  # cut into ten blocks for the split
 
 
 class DataSettings(Section):
@@ -64,7 +64,7 @@ class DataSettings(Section):
 
 class Schedule(Section):
     steps: Count = 1000
-    batch_size: int = Field(32, ge=4)
+    batch_size: int = Field(default=32, ge=4)
     learning_rate: Positive = 2e-3
 
 
@@ -74,7 +74,7 @@ class EncoderSettings(Schedule):
     encoder_rate: Positive = 0.2  # the encoder's learning rate, as a share of the decoder's
     latents: Annotated[int, Field(ge=3, le=64)] | None = None  # 10, or 32 for data without factors
     decoder: Annotated[Literal["gated", "convolutional"], Caseless] = "gated"
-    pair_share: float = Field(0.1, gt=0, le=1)  # pairs per training image
+    pair_share: float = Field(default=0.1, gt=0, le=1)  # pairs per training image
     gate: Annotated[Literal["relative", "paper"], Caseless] = "relative"
     alpha: Weight = 0.2  # the KL from which a latent is relevant
     gamma: Weight = 0.4  # the bound of the swapping filter
@@ -82,17 +82,17 @@ class EncoderSettings(Schedule):
     swap_ramp: Share = 0.3  # the share of the steps in which ω rises from 0
     kl_start: Positive | None = None  # 2.5 per latent
     kl_target: Positive | None = None  # 11, or 1.5 per latent for data without factors
-    kl_ramp: float = Field(0.5, gt=0, le=1)  # the share of the steps in which the target moves
+    kl_ramp: float = Field(default=0.5, gt=0, le=1)  # the share of the steps in which the target moves
     beta_min: Weight = 0.05
     integral_gain: Positive = 0.002
     surplus_cost: Weight = 10  # extra KL weight on latents beyond the number of factors
 
 
 class HeadSettings(Schedule):
-    batch_size: int = Field(256, ge=4)
+    batch_size: int = Field(default=256, ge=4)
     learning_rate: Positive = 1e-2
     latents: Annotated[Literal["factors", "relevant"], Caseless] = "factors"
-    spn_smallest_slice: int = Field(30, ge=2)  # of rows that LearnSPN still splits
+    spn_smallest_slice: int = Field(default=30, ge=2)  # of rows that LearnSPN still splits
 
 
 class BaselineSettings(Schedule):
@@ -103,7 +103,7 @@ class BaselineSettings(Schedule):
 
 
 class FsrSettings(BaselineSettings):
-    width: int = Field(8, ge=8)  # with fewer channels, oneDNN's gradient of a strided 1×1 convolution crashes
+    width: int = Field(default=8, ge=8)  # with fewer channels, oneDNN's gradient of a strided 1×1 convolution crashes
 
 
 class KemlpSettings(BaselineSettings):
@@ -121,19 +121,21 @@ class AttackSettings(Section):
     corruption_images: Count | None = None  # None takes the whole test split
     linf_images: Count | None = None
     sticker_images: Count | None = None
-    map_images: int = Field(8, ge=0)  # on which the sticker search maps every position
+    map_images: int = Field(default=8, ge=0)  # on which the sticker search maps every position
     batch_size: Count | None = None
     severity_table: Annotated[Literal["cifar", "imagenet"], Caseless] | None = None
     corruption_engine: Annotated[Literal["torch", "reference"], Caseless] = "torch"
     eps: Annotated[Share, BeforeValidator(_fraction)] = 8 / 255
     pgd_steps: Count = 40
     effort: Positive = 1  # scales the steps and queries of linf_worst
+    curves: bool = True  # in an audit: accuracy at other values of ε and other sticker sizes
     surrogate: str | None = None
-    sticker_size: int = Field(5, ge=0)
-    sticker_fill: Names = Field(["black", "white"], min_length=1)
+    sticker_size: int = Field(default=5, ge=0)
+    sticker_fill: Names = Field(default=["black", "white"], min_length=1)
     sticker_image: str | None = None
     sticker_region: Annotated[Literal["image", "sign"], Caseless] = "image"
     require: str | None = None
+    scheduler: str | None = None
 
 
 class ModelSettings(Section):
@@ -149,9 +151,16 @@ class ModelSettings(Section):
     classes: str | list[str] | None = None
 
 
+class SpeedSettings(Section):
+    """For training on a GPU. The benchmarks measure whether they help on yours."""
+
+    mixed_precision: bool = False
+    compile: bool = False
+
+
 class Settings(Section):
     profile: str = "quick"
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     device: Annotated[str, Caseless] = "auto"
     render: RenderSettings = RenderSettings()
     data: DataSettings = DataSettings()
@@ -160,6 +169,7 @@ class Settings(Section):
     cnn: BaselineSettings = BaselineSettings()
     kemlp: KemlpSettings = KemlpSettings()
     fsr: FsrSettings = FsrSettings()
+    speed: SpeedSettings = SpeedSettings()
     attack: AttackSettings = AttackSettings()
     model: ModelSettings = ModelSettings()
 

@@ -5,7 +5,7 @@ import copy
 import json
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -68,7 +68,8 @@ class Opener:
     def _from_torch(self, loaded: torch_files.TorchModel, name: str, source: str) -> Model:
         network, notes = loaded.network, []
         size, preprocessing = self._input(name, loaded.input_shape)
-        probe, hashes = probe_images(size).to(self.device), [storage.file_digest(loaded.file)] if loaded.file else []
+        probe, files = probe_images(size).to(self.device), [loaded.file] if loaded.file else []
+        hashes = [storage.file_digest(file) for file in files]
         if isinstance(network, nn.Module):
             network = self._frozen(network if source else copy.deepcopy(network))
             hashes.append(
@@ -87,7 +88,8 @@ class Opener:
         with torch.no_grad(), torch.random.fork_rng([]):
             torch.manual_seed(0)
             hashes.append(storage.tensor_digest({"scores": target.judge(probe)}))
-        return self._model(name, target, preprocessing, hashes, card)
+        model = replace(self._model(name, target, preprocessing, hashes, card), files=files)
+        return replace(model, network=network) if loaded.format == "Python" else model
 
     def _frozen(self, network: nn.Module) -> nn.Module:
         with contextlib.suppress(NotImplementedError):  # an exported program has its mode built in
@@ -125,7 +127,7 @@ class Opener:
         card = {"source": str(path), "format": "ONNX", "sha256": sha256, "final_softmax": has_softmax, "notes": notes}
         stated = json.loads(original.metadata.get(EXPORT_KEY, "{}"))
         exported = {key: stated.get(key) for key in EXPORTED_FACTS} if stated else {}
-        model = self._model(path.stem, target, preprocessing, [sha256], card | exported)
+        model = replace(self._model(path.stem, target, preprocessing, [sha256], card | exported), files=original.files)
         if exported and self.settings.classes is None:
             return replace(model, class_names=exported["classes"], class_ids=exported["class_ids"])
         return model
@@ -171,6 +173,11 @@ class Opener:
             log.warning("%s", note)
         digest = storage.digest([hashes, recorded])
         return Model(name, target, outputs, digest, self.device, names, ids, card | {"preprocessing": recorded})
+
+
+def stated_settings(card: Mapping[str, Any]) -> ModelSettings:
+    """The settings that open a model again as its card records it."""
+    return ModelSettings(**{key: value for key, value in card.get("preprocessing", {}).items() if key != "grey"})
 
 
 def probe_images(size: Size) -> Tensor:

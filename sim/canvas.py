@@ -1,6 +1,7 @@
 """Vector drawing in sign coordinates: the origin is the sign's centre and y points up."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import cos, radians, sin
 
 from PIL import Image, ImageDraw
@@ -38,7 +39,7 @@ class Canvas:
         """A line through `points` with round ends and joins."""
         for point in points:
             self.disc(point, width / 2, colour)
-        for (x0, y0), (x1, y1) in zip(points, points[1:], strict=False):
+        for (x0, y0), (x1, y1) in pairwise(points):
             length = abs(complex(x1 - x0, y1 - y0))
             if length:
                 dx, dy = (y0 - y1) / length * width / 2, (x1 - x0) / length * width / 2

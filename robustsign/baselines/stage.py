@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from robustsign import storage
+from robustsign.acceleration import accelerated
 from robustsign.baselines.objectives import BASELINES
 from robustsign.data.training_set import TrainingSet
 from robustsign.errors import unknown
@@ -31,6 +32,7 @@ def train_baseline(run: Run, name: str, data: TrainingSet, settings: Settings) -
     architecture = method.architecture(data, schedule)
     recipe = data.recipe() | {
         "seed": settings.seed,
+        "speed": settings.speed.model_dump(),
         section: schedule.model_dump() | {"rules": architecture.get("rules")},
     }
     if run.is_done(folder, "model", recipe):
@@ -41,7 +43,8 @@ def train_baseline(run: Run, name: str, data: TrainingSet, settings: Settings) -
     seed_torch(settings.seed, name)
     network = build(card).to(data.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     objective, checkpoint = method(network, data, schedule), run.checkpoint(name, recipe)
-    record = train(name, objective, schedule, settings.seed, checkpoint)
+    with accelerated(objective, settings.speed):
+        record = train(name, objective, schedule, settings.seed, checkpoint)
     seed_torch(settings.seed, name, "finish")
     objective.finish()
     training = training_summary(record, schedule, settings.profile, data.device, objective.supervision)

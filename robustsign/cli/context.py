@@ -76,7 +76,8 @@ class Context:
         if names := self.run.model_names():
             return names
         raise InputError(
-            f"There is no model in {self.run.folder}. Train one with `robustsign train-encoder --run {self.run.folder}`, "
+            f"There is no model in {self.run.folder}. "
+            f"Train one with `robustsign train-encoder --run {self.run.folder}`, "
             "or name your own with --model."
         )
 
@@ -88,7 +89,8 @@ class Context:
         for source in sources:
             if source not in own and ":" not in source and not Path(source).expanduser().exists():
                 raise InputError(
-                    f"There is no model {source}: no such file, and {self.run.folder} has {some(own, 10) or 'no models'}."
+                    f"There is no model {source}: no such file, "
+                    f"and {self.run.folder} has {some(own, 10) or 'no models'}."
                 )
         return [
             opener.open(self.run.models / source if source in own else source)

@@ -90,6 +90,7 @@ ATTACK: Group = (
         Flag("--limit", int, "attack.limit", "A seeded sample of N images, stratified by class.", "N"),
         Flag("--first", int, "attack.first", "The first N test images.", "N"),
         Flag("--batch-size", int, "attack.batch_size", "Images at a time. It changes no outcome.", "N"),
+        Flag("--scheduler", str, "attack.scheduler", "Run on the Dask cluster at this address.", "ADDRESS"),
         Flag("--eps", str, "attack.eps", "The budget of adversarial noise (default: 8/255).", "X"),
         Flag("--surrogate", str, "attack.surrogate", "A model to transfer adversarial examples from.", "MODEL"),
         Flag("--sticker-size", int, "attack.sticker_size", "Its side, in the model's pixels (default: 5).", "N"),

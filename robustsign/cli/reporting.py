@@ -9,7 +9,7 @@ from robustsign.errors import InputError
 from robustsign.evaluation.comparisons import compare_runs
 from robustsign.evaluation.requirements import Requirement, read_requirements
 from robustsign.evaluation.result_files import load_results
-from robustsign.evaluation.results import Results
+from robustsign.evaluation.results import Figure, Results
 from robustsign.evaluation.verdicts import EXIT_STATUS, overall
 from robustsign.report.wording import percent, span
 from robustsign.report.writing import write_report
@@ -54,9 +54,7 @@ def present(
     else:
         _print_figures(results)
     for verdict in verdicts:
-        say(
-            f"{verdict.wording.upper()}: {verdict.model}, {verdict.requirement.name or verdict.requirement.in_words()}. {verdict.explanation}"
-        )
+        say(f"{verdict.wording.upper()}: {verdict.model}, {verdict.requirement.title}. {verdict.explanation}")
     say(f"Report: {folder / 'report.html'}")
     return EXIT_STATUS[overall(verdicts)]
 
@@ -67,12 +65,7 @@ def _print_figures(results: Results) -> None:
         models, rows = results.models[start : start + _MODELS_PER_TABLE], []
         for condition, figures in headline.items():
             own = [figures.get(model) for model in models]
-            cells = [
-                f"{'≤' * (f.bound == 'upper')}{percent(f.accuracy)} ({span(results.interval(f))}){' !' * (f.status != 'ok')}"
-                if f
-                else "not run"
-                for f in own
-            ]
+            cells = [_cell(results, figure) if figure else "not run" for figure in own]
             rows.append((condition, "/".join(dict.fromkeys(str(len(f.images)) for f in own if f)), *cells))
         print_table(("condition", "n", *models), rows)
         say("")
@@ -81,3 +74,8 @@ def _print_figures(results: Results) -> None:
         for figure in figures.values():
             if figure.status != "ok":
                 say(f"! {figure.model}, {figure.condition} is unreliable: {figure.reason}.")
+
+
+def _cell(results: Results, figure: Figure) -> str:
+    bound, doubt = "≤" * (figure.bound == "upper"), " !" * (figure.status != "ok")
+    return f"{bound}{percent(figure.accuracy)} ({span(results.interval(figure))}){doubt}"

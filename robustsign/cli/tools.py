@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -39,10 +40,8 @@ def describe_data(context: Context, path: str) -> None:
     counts = [
         np.bincount(dataset.labels[dataset.indices(split)], minlength=len(dataset.class_names)) for split in splits
     ]
-    print_table(
-        ("id", "class", *splits),
-        zip(dataset.class_ids or [""] * len(counts[0]), dataset.class_names, *counts, strict=True),
-    )
+    ids: Sequence[object] = dataset.class_ids or [""] * len(dataset.class_names)
+    print_table(("id", "class", *splits), zip(ids, dataset.class_names, *counts, strict=True))
     say(f"Skipped: {len(dataset.bad_files)} unreadable or missing, {len(dataset.unlabelled_files)} without a label")
     for fault in (*dataset.bad_files[:50], *(f"{file} has no label" for file in dataset.unlabelled_files[:10])):
         say(f"  {fault}")
@@ -89,7 +88,7 @@ def replay_run(context: Context, folder: Path, sources: Sequence[str]) -> int:
     info, rows, faults = read_info(folder), [], []
     if sources and len(sources) != len(info["models"]):
         raise InputError(f"Give one --model for each model of the run, in this order: {', '.join(info['models'])}.")
-    for name, source in zip(info["models"], sources or [None] * len(info["models"]), strict=True):
+    for name, source in zip_longest(info["models"], sources):
         model = reopen(folder, name, info, source, context.device, context.trust)
         examples = [example for example in info.get("examples", []) if example["model"] == name]
         for condition, tally in replay(folder, model, examples).items():

@@ -58,7 +58,7 @@ class Dataset:
         """N×H×W×3 bytes, resized by Pillow."""
         pixels = np.empty((len(indices), *size, 3), np.uint8)
         for row, index in enumerate(indices):
-            pixels[row] = self._fit(self.read(index), index, size, resize)
+            pixels[row] = np.asarray(self._fit(self.read(index), index, size, resize))
         return pixels
 
     def regions(self, indices: Sequence[int] | np.ndarray, size: Size) -> np.ndarray:

@@ -25,6 +25,8 @@ class Listing:
 
 def list_table(table: Path) -> Listing:
     entries = _located(table, read_table(table), _Tree(table.parent))
+    if not entries:
+        raise InputError(f"{table} lists no images under its header.")
     return Listing(table.parent, "CSV of paths and labels", _without_repeats(entries))
 
 
@@ -93,7 +95,8 @@ class _Tree:
 
     @cached_property
     def tables(self) -> list[Path]:
-        return [Path(file) for file in self._files if file.lower().endswith((".csv", ".tsv"))]
+        tables = [Path(file) for file in self._files if file.lower().endswith((".csv", ".tsv"))]
+        return [table for table in tables if table.stem.lower() not in _NOT_SAMPLES]
 
     @cached_property
     def by_spelling(self) -> dict[str, str]:

@@ -123,7 +123,7 @@ def _cropped(dataset: Dataset) -> Dataset:
         raise InputError(
             f"--crop roi needs the columns Roi.X1, Roi.Y1, Roi.X2 and Roi.Y2, and {dataset.source} has none."
         )
-    if misfits := [dataset.files[index] for index in np.flatnonzero(dataset.rois[:, 0] < 0)]:
+    if misfits := [dataset.files[index] for index in np.flatnonzero(dataset.rois[:, 0] < 0).tolist()]:
         raise InputError(
             f"The stated size or ROI is missing or does not fit the image: {some(misfits)}. "
             "The images may have been resized. Use the originals, or --crop none."

@@ -48,7 +48,9 @@ def render(run: Run, settings: RenderSettings) -> None:
     with storage.atomically(run.dataset) as folder:
         folder.mkdir()
         _render_arrays(folder, settings)
-        np.save(folder / "labels.npy", np.rec.fromarrays(list(columns.values()), names=list(columns)))
+        np.save(
+            folder / "labels.npy", np.rec.fromarrays(list(columns.values()), [(k, v.dtype) for k, v in columns.items()])
+        )
         description = {
             "recipe": settings.model_dump(),
             "sha256": storage.file_digest(*(folder / name for name in _ARRAYS)),

@@ -1,6 +1,7 @@
 """The Filter-VAE objective: reconstruction + β·KL + ω·swap error."""
 
 from itertools import combinations
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -74,7 +75,10 @@ class FilterVae(Objective):
         return reconstruction + beta * (kl.sum() + surplus) + omega * swap_error
 
     def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
-        encoder = {"params": self.encoder.parameters(), "lr": learning_rate * self.settings.encoder_rate}
+        encoder: dict[str, Any] = {
+            "params": self.encoder.parameters(),
+            "lr": learning_rate * self.settings.encoder_rate,
+        }
         return torch.optim.Adam(
             [encoder, {"params": self.decoder.parameters()}], learning_rate, (0.9, 0.99), fused=True
         )

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robustsign import storage
+from robustsign.acceleration import accelerated
 from robustsign.attacks.target import TwoStage
 from robustsign.classifiers.heads import HEADS, NETWORK_HEADS, LatentHead
 from robustsign.classifiers.spn_learning import learn_classifier
@@ -26,7 +27,7 @@ _MOST_TRAVERSALS = 8
 
 def train_encoder(run: Run, data: TrainingSet, settings: Settings) -> None:
     method = settings.encoder.method
-    encoder_recipe = data.recipe() | {"seed": settings.seed, "encoder": settings.encoder.model_dump()}
+    encoder_recipe = data.recipe() | settings.model_dump(include={"seed", "speed", "encoder"})
     recipe = encoder_recipe | {"heads": settings.heads.model_dump()}
     folders = {head: run.models / f"{method}+{head}" for head in HEADS}
     missing = [head for head, folder in folders.items() if not run.is_done(folder, "model", recipe)]
@@ -62,10 +63,11 @@ def _trained_vae(
     folder = run.encoders / method
     seed_torch(settings.seed, method)
     vae = METHODS[method](data, settings.encoder, settings.seed).to(data.device)
-    vae.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    vae.encoder.to(memory_format=torch.channels_last)
     if not run.is_done(folder, "encoder", recipe):
         checkpoint = run.checkpoint(method, recipe)
-        record = train(method, vae, settings.encoder, settings.seed, checkpoint)
+        with accelerated(vae, settings.speed):
+            record = train(method, vae, settings.encoder, settings.seed, checkpoint)
         summary = training_summary(record, settings.encoder, settings.profile, data.device, vae.supervision)
         with storage.atomically(folder) as partial:
             storage.write_tensors(partial / "weights.safetensors", "encoder", vae.state_dict())

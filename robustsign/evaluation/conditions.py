@@ -1,6 +1,5 @@
 """The conditions that a model is tested under. Their fields are all that their outcomes depend on."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar
@@ -12,15 +11,15 @@ from robustsign.attacks import external, linf, stickers
 from robustsign.attacks.corruptions.engine import corrupt
 from robustsign.attacks.harness import Batch, Budget, LinfBudget, StickerBudget, Trial
 from robustsign.attacks.scanner import Scanner
-from robustsign.attacks.target import Scorer, Target
+from robustsign.attacks.target import Scorer
 
 
-@dataclass
+@dataclass(frozen=True)
 class Tools:
     """What attacks keep from batch to batch."""
 
-    helpers: Callable[[Target], Sequence[Scorer]]  # models to transfer examples from
-    scanner: Scanner = field(default_factory=Scanner)
+    scanner: Scanner
+    helper: Scorer | None = None  # a model to transfer examples from
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class WorstLinf(Attack):
     needs_gradients = False
 
     def run(self, trial: Trial, tools: Tools) -> None:
-        helpers = tools.helpers(trial.target) if self.transfer_from and trial.standing.any() else ()
+        helpers = [tools.helper] if self.transfer_from and tools.helper else []
         linf.worst_case(trial, self.severity, self.effort, helpers)
         linf.check_unbounded(trial, partial(linf.worst_case, effort=self.effort))
 

@@ -3,7 +3,7 @@
 import logging
 import platform
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
@@ -16,19 +16,21 @@ import torch
 
 from robustsign import __version__, storage
 from robustsign.attacks import validity
-from robustsign.attacks.target import Scorer, Target
+from robustsign.attacks.target import Scorer
 from robustsign.classes import outputs_of_classes
 from robustsign.data.dataset import Dataset
 from robustsign.data.sampling import stratified_order, training_splits
 from robustsign.devices import describe_device
 from robustsign.errors import InputError
-from robustsign.evaluation import names, transfer
-from robustsign.evaluation.conditions import AnySticker, Attack, Condition, Corruption, Tools
+from robustsign.evaluation import cluster, names, transfer
+from robustsign.evaluation.conditions import AnySticker, Attack, Condition, Corruption
+from robustsign.evaluation.derived import cross_checked, every_threat
 from robustsign.evaluation.evidence import collect_evidence
 from robustsign.evaluation.probe import PROBE_IMAGES, preprocessing_warnings
 from robustsign.evaluation.requirements import check_names, read_requirements, stored_form
 from robustsign.evaluation.results import Figure, Results
 from robustsign.evaluation.runner import Runner, Subject
+from robustsign.evaluation.shards import Executor, Worker
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.evaluation.suites import conditions_for, severity_table
 from robustsign.model import Model
@@ -49,9 +51,9 @@ class Evaluation:
         self.dataset, self.settings = dataset, settings
         self.counts = _sample_sizes(settings.attack)
         self.warnings = list(dataset.notes)
+        self._helper_digest = helper.digest if helper else ""
         self.subjects = [self._subject(model) for model in _named_apart(models)]
         self.helper = helper and self._subject(helper)
-        self.conditions = {subject: self._conditions(subject) for subject in self.subjects}
         self.classes = list(dataset.class_names)
         self._class_of_output = {subject: self._name_outputs(subject) for subject in self.subjects}
         self.requirements = read_requirements(Path(settings.attack.require)) if settings.attack.require else []
@@ -67,11 +69,7 @@ class Evaluation:
         dataset, tested = self.dataset, self.dataset.indices("test")
         if not dataset.has_splits and model.card.get("trained_on") == dataset.digest:
             tested = training_splits(dataset)["test"]
-            self.warn(
-                [
-                    f"{model.name} was trained on part of this data, so it is tested on the {len(tested)} images held out."
-                ]
-            )
+            self.warn([f"{model.name} was trained on this data, so it is tested on the {len(tested)} images held out."])
         if not len(tested):
             raise InputError(
                 f"{dataset.source} has no labelled test images. Add a test split or its labels "
@@ -85,24 +83,20 @@ class Evaluation:
         outputs, notes = outputs_of_classes(model, dataset, tested)
         self.warn(notes)
         self.warnings += model.card.get("notes", [])
-        return Subject(model, outputs, order)
+        return Subject(model, outputs, order, self._conditions(model, order))
 
-    def _conditions(self, subject: Subject) -> tuple[Condition, ...]:
-        attack, side = self.settings.attack, min(subject.model.target.size)
-        conditions = conditions_for(
-            attack, subject.order[: attack.map_images * 5].tolist(), self.helper.model.digest if self.helper else ""
-        )
+    def _conditions(self, model: Model, order: np.ndarray) -> tuple[Condition, ...]:
+        attack, side = self.settings.attack, min(model.target.size)
+        conditions = conditions_for(attack, order, self._helper_digest)
         for condition in conditions:
             if isinstance(condition, AnySticker) and attack.sticker_size > side:
                 raise InputError(
-                    f"--sticker-size {attack.sticker_size} is larger than the {side} px input of {subject.model.name}."
+                    f"--sticker-size {attack.sticker_size} is larger than the {side} px input of {model.name}."
                 )
             if isinstance(condition, AnySticker) and condition.on_sign:
-                self.dataset.regions(subject.order[:1], (side, side))  # raises where the data has none
+                self.dataset.regions(order[:1], (side, side))  # raises where the data has none
             if isinstance(condition, Corruption) and condition.engine == "reference" and side < 32:
-                raise InputError(
-                    f"The reference engine needs images of 32 px or more, and {subject.model.name} takes {side}."
-                )
+                raise InputError(f"The reference engine needs images of 32 px or more, and {model.name} takes {side}.")
         return tuple(c for c in conditions if not (isinstance(c, AnySticker) and c.severity > side))
 
     def _name_outputs(self, subject: Subject) -> np.ndarray:
@@ -116,41 +110,42 @@ class Evaluation:
         return np.array([known[output] for output in range(subject.model.outputs)] + [-1])
 
     def run(self, store: OutcomeStore) -> Results:
+        settings = self.settings
         runner = Runner(
-            self.dataset, store, Tools(cache(self._helpers)), self.settings.seed, self.settings.attack.batch_size
+            self.subjects, self.dataset, store, cache(self._helper_for), settings.seed, settings.attack.batch_size
         )
-        with torch.random.fork_rng([]):  # the caller's own random numbers stay as they were
+        # The caller's own random numbers stay as they were.
+        with torch.random.fork_rng([]), self._executor() as execute:
             for subject in self.subjects:
                 if "preprocessing" in subject.model.card:
                     sample = stratified_order(self.dataset, subject.order, 0)[:PROBE_IMAGES].tolist()
                     self.warn(preprocessing_warnings(subject.model, runner.batch(subject, sample)))
             for kind, count in self.counts.items():
-                plans: dict[tuple[Condition, ...], list[Subject]] = {}
-                for subject, conditions in self.conditions.items():
-                    plans.setdefault(tuple(c for c in conditions if c.sample == kind), []).append(subject)
-                for conditions, subjects in plans.items():
-                    if conditions:
-                        runner.run(subjects, conditions, count)
+                runner.run(execute, kind, count)
             return self._results(runner)
 
-    def _helpers(self, target: Target) -> list[Scorer]:
-        subject = next(subject for subject in self.subjects if subject.model.target is target)
+    def _executor(self) -> AbstractContextManager[Executor]:
+        models, address = [subject.model for subject in self.subjects], self.settings.attack.scheduler
+        return cluster.connected(address, models, self.settings.device) if address else nullcontext(Worker(models))
+
+    def _helper_for(self, subject: Subject) -> Scorer:
         if self.helper:
-            return [transfer.borrow(self.helper, subject)]
-        return [transfer.imitate(subject, self.dataset, self.settings.seed)]
+            return transfer.borrow(self.helper, subject)
+        return transfer.imitate(subject, self.dataset, self.settings.seed)
 
     def _results(self, runner: Runner) -> Results:
         origins: dict[Figure, tuple[Subject, Condition]] = {}
         figures, skipped = [], []
-        for subject, conditions in self.conditions.items():
+        for subject in self.subjects:
+            conditions = subject.conditions
             faced = {
                 condition: self._figure(runner, subject, condition)
                 for condition in conditions
                 if subject.can_face(condition)
             }
-            own = _cross_checked(list(faced.values()))
+            own = cross_checked(list(faced.values()))
             origins |= {figure: (subject, condition) for figure, condition in zip(own, faced, strict=True)}
-            figures += [*own, _every_threat(own)] if self.settings.attack.suite == "audit" else own
+            figures += [*own, every_threat(own)] if self.settings.attack.suite == "audit" else own
             skipped += [{"model": subject.model.name, "condition": c.name} for c in conditions if c not in faced]
         tested = np.unique(np.concatenate([figure.images for figure in figures]))
         files, groups = [self.dataset.files[image] for image in tested], self.dataset.groups_or_singles()[tested]
@@ -226,38 +221,3 @@ def _described(model: Model) -> dict[str, Any]:
         "resize": model.target.resize,
         "gradients": bool(model.target.surrogates),
     }
-
-
-def _cross_checked(figures: list[Figure]) -> list[Figure]:
-    """A plain attack is unreliable where the cascade beats it, and the cascade where another does."""
-    linf = [figure for figure in figures if names.threat_of(figure.condition) == "linf"]
-    worst = next((figure for figure in linf if figure.condition == "linf_worst"), None)
-
-    def checked(figure: Figure) -> Figure:
-        rivals = [rival for rival in linf if rival.condition.startswith(names.EXTERNAL)] if figure is worst else [worst]
-        beaten = [
-            validity.compare_with(rival.condition, int((figure.correct & ~rival.correct).sum()), len(figure.images))
-            for rival in rivals
-            if rival
-        ]
-        return replace(figure, findings=[*figure.findings, *beaten])
-
-    return [checked(figure) if figure in linf else figure for figure in figures]
-
-
-def _every_threat(figures: Sequence[Figure]) -> Figure:
-    """On the images that met every condition: those that were never read wrongly."""
-    faced = [figure for figure in figures if figure.condition not in (names.LINF_CURVE, names.STICKER_CURVE)]
-    count = min(len(figure.images) for figure in faced)  # samples are beginnings of one order
-    correct, predicted = (
-        np.stack([getattr(figure, name)[:count] for figure in faced]) for name in ("correct", "predicted")
-    )
-    strongest = {names.threat_of(f.condition): f for f in faced if not f.condition.startswith(names.EXTERNAL)}.values()
-    doubts = [
-        finding for figure in strongest for finding in figure.findings if not finding.passed and correct.all(0).any()
-    ]
-    bound = "upper" if any(figure.bound == "upper" for figure in faced) else "measured"
-    first_wrong = predicted[correct.argmin(0), np.arange(count)]
-    return Figure(
-        faced[0].model, names.EVERY_THREAT, 0, bound, faced[0].images[:count], correct.all(0), first_wrong, None, doubts
-    )

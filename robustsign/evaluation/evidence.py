@@ -40,7 +40,9 @@ class _Collector:
             stored = self.runner.store.outcomes(self.runner.job(subject, condition), images, examples=True)
             examples = np.array([outcome.example for outcome in stored], np.uint8)
         else:
-            examples = to_bytes(condition.apply(self.runner.batch(subject, images))) if images else np.empty(0)
+            examples = (
+                to_bytes(condition.apply(self.runner.batch(subject, images))) if images else np.empty(0, np.uint8)
+            )
         for row, example in zip(rows, examples, strict=True):
             self._save_example(figure, subject, row, example)
         self._save_sample(figure, subject, condition, examples)

@@ -16,8 +16,7 @@ from robustsign.data.photos import open_photo
 from robustsign.errors import InputError
 from robustsign.evaluation.names import threat_of
 from robustsign.model import Model
-from robustsign.settings import ModelSettings
-from robustsign.user_models import Opener
+from robustsign.user_models import Opener, stated_settings
 
 _BUDGETS: dict[str, type[LinfBudget | StickerBudget]] = {"linf": LinfBudget, "sticker": StickerBudget}
 
@@ -41,8 +40,7 @@ def reopen(
             raise InputError(
                 f"Replaying would run the code {source}, which the results name. Pass --trust to allow that."
             )
-    stated = {key: value for key, value in facts.get("preprocessing", {}).items() if key != "grey"}
-    model = Opener(ModelSettings(**stated), device, trust).open(source)
+    model = Opener(stated_settings(facts), device, trust).open(source)
     if facts["source"] and facts["sha256"] != model.card["sha256"]:
         raise InputError(
             f"{source} is not the model that was tested as {name}: its hash differs. Name that one with --model."

@@ -25,9 +25,9 @@ class Requirement(Section):
 
     name: str = ""
     condition: Annotated[str, BeforeValidator(name_key)]
-    severity: int | None = Field(None, ge=0)
+    severity: int | None = Field(default=None, ge=0)
     model: str | None = None  # None: every model
-    classes: _Classes = Field([], alias="class")
+    classes: _Classes = Field(default=[], alias="class")
     at_least: Share | None = None
     read_as: _Classes = []
     at_most: Share | None = None
@@ -37,6 +37,10 @@ class Requirement(Section):
         if (self.at_least is None) == (self.at_most is None) or bool(self.read_as) != (self.at_most is not None):
             raise ValueError("give either at_least, or read_as together with at_most")
         return self
+
+    @property
+    def title(self) -> str:
+        return self.name or self.in_words()
 
     def in_words(self) -> str:
         subject = " or ".join(self.classes) or "all signs"

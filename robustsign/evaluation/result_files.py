@@ -119,8 +119,10 @@ def load_results(folder: Path) -> Results:
     outcomes = pd.read_csv(path, usecols=list(types), dtype=types, keep_default_na=False)
     figures = [
         Figure(
-            *(row[key] for key in ("model", "condition", "severity", "bound")),
-            *(own[column].to_numpy() for column in ("image", "correct", "predicted")),
+            **{key: row[key] for key in ("model", "condition", "severity", "bound")},
+            images=own.image.to_numpy(),
+            correct=own.correct.to_numpy(),
+            predicted=own.predicted.to_numpy(),
             details=[json.loads(details) for details in own.details] if own.details.iloc[0] else None,
             findings=[Finding(**check) for check in row["checks"]],
         )

@@ -1,24 +1,26 @@
-"""Runs conditions on models, batch by batch, and stores each outcome."""
+"""Cuts the work that is not yet stored into shards, and stores what comes back."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from robustsign import storage
-from robustsign.attacks.harness import Batch, Outcome, Trial
+from robustsign.attacks.harness import Batch
 from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.target import decide_all
+from robustsign.attacks.target import Scorer, split_stages
 from robustsign.data.dataset import Dataset
-from robustsign.evaluation.conditions import AnySticker, Attack, Condition, Tools
+from robustsign.evaluation.conditions import AnySticker, Attack, Condition, WorstLinf
+from robustsign.evaluation.shards import Executor, Shard, Task
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.model import Model
 from robustsign.progress import progress
-from robustsign.training import seed_torch
 
 REVISION = 1  # raise it when a threat changes, so that stored outcomes are not reused
 _PIXELS_PER_BATCH = {"clean": 2**19, "corruptions": 2**19, "linf": 2**18, "stickers": 2**16}
+_LARGEST_BATCH, _GPU_FACTOR = 256, 8
 _TITLES = {"clean": "Clean images", "corruptions": "Corruptions", "linf": "Adversarial noise", "stickers": "Stickers"}
 
 
@@ -29,6 +31,7 @@ class Subject:
     model: Model
     outputs: np.ndarray  # for each class of the data, the model's output
     order: np.ndarray  # the images that it may be tested on; every sample is a beginning of it
+    conditions: Sequence[Condition] = ()
 
     def can_face(self, condition: Condition) -> bool:
         return bool(self.model.target.surrogates) or not (isinstance(condition, Attack) and condition.needs_gradients)
@@ -36,86 +39,97 @@ class Subject:
 
 @dataclass(frozen=True)
 class Runner:
+    subjects: Sequence[Subject]
     dataset: Dataset
     store: OutcomeStore
-    tools: Tools
+    helper_for: Callable[[Subject], Scorer]
     seed: int
     batch_size: int | None = None
 
     def job_key(self, subject: Subject, condition: Condition) -> str:
-        model = subject.model
-        return storage.digest(
-            [REVISION, model.digest, subject.outputs.tolist(), self.dataset.digest, repr(condition), self.seed]
-        )
+        matched_data = self.dataset.digest, subject.outputs.tolist()
+        return storage.digest([REVISION, subject.model.digest, matched_data, repr(condition), self.seed])
 
     def job(self, subject: Subject, condition: Condition) -> int:
         return self.store.job(self.job_key(subject, condition))
 
-    def batch(self, subject: Subject, images: Sequence[int], on_sign: bool = False) -> Batch:
+    def batch(self, subject: Subject, images: Sequence[int]) -> Batch:
         target, device = subject.model.target, subject.model.device
-        pixels = to_floats(self.dataset.pixels(images, target.size, target.resize), device)
-        regions = torch.from_numpy(self.dataset.regions(images, target.size)).to(device) if on_sign else None
-        return Batch(pixels, self._labels(subject, images), images, self.seed, regions)
+        labels = torch.from_numpy(subject.outputs[self.dataset.labels[images]]).to(device)
+        return Batch(
+            to_floats(self.dataset.pixels(images, target.size, target.resize), device), labels, images, self.seed
+        )
 
-    def _labels(self, subject: Subject, images: Sequence[int]) -> torch.Tensor:
-        return torch.from_numpy(subject.outputs[self.dataset.labels[images]]).to(subject.model.device)
-
-    def run(self, subjects: Sequence[Subject], conditions: Sequence[Condition], count: int | None) -> None:
-        """Conditions of one sample, on its first `count` images. Models that see the same pixels share them."""
-        views: dict[object, list[Subject]] = {}
-        for subject in subjects:
-            target = subject.model.target
-            views.setdefault((target.size, target.resize, subject.model.device, subject.order.tobytes()), []).append(
-                subject
-            )
-        for view in views.values():
-            self._run_view(view, list(dict.fromkeys(_with_earlier(conditions))), view[0].order[:count])
-
-    def _run_view(self, subjects: Sequence[Subject], conditions: Sequence[Condition], images: np.ndarray) -> None:
-        jobs = {(c, s): self.job(s, c) for c in conditions for s in subjects if s.can_face(c)}
-        finished = {pair: self.store.finished(job, images) for pair, job in jobs.items()}
-        sample, (height, width) = conditions[0].sample, subjects[0].model.target.size
-        length = self.batch_size or max(1, min(256, _PIXELS_PER_BATCH[sample] // (height * width)))
-        on_sign = any(isinstance(condition, AnySticker) and condition.on_sign for condition in conditions)
-        already = sum(int(done.sum()) for done in finished.values())
-        with progress(_TITLES[sample], len(jobs) * len(images), already) as advance:
-            for start in range(0, len(images), length):
-                part = slice(start, start + length)
-                pending = [pair for pair, done in finished.items() if not done[part].all()]
-                if not pending:
-                    continue
-                batch = self.batch(subjects[0], images[part].tolist(), on_sign)
-                for condition in dict.fromkeys(condition for condition, _ in pending):
-                    waiting = [subject for other, subject in pending if other is condition]
-                    for subject, outcomes in zip(waiting, self._outcomes(condition, waiting, batch), strict=True):
-                        self.store.add(jobs[condition, subject], batch.ids, outcomes)
-                        if isinstance(condition, Attack):
-                            self.store.commit()
-                        advance(int((~finished[condition, subject][part]).sum()))
+    def run(self, execute: Executor, sample: str, count: int | None) -> None:
+        """The conditions of one sample, on its first `count` images."""
+        teams = [self._tasks(team, sample) for team in _grouped(self.subjects, lambda s: _shared_by(s, sample))]
+        images = {task: self.subjects[task.model].order[:count] for team in teams for task in team}
+        finished = {task: self.store.finished(task.job, images[task]) for task in images}
+        shards = (shard for team in teams if team for shard in self._shards(team, images[team[0]], finished))
+        total, already = sum(map(len, finished.values())), sum(int(done.sum()) for done in finished.values())
+        with progress(_TITLES[sample], total, already) as advance:
+            for ids, outcomes in execute(shards):
+                advance(sum(self.store.add(job, ids, own) for job, own in outcomes.items()))
                 self.store.commit()
-                self.tools.scanner.forget_images()
 
-    def _outcomes(self, condition: Condition, subjects: Sequence[Subject], batch: Batch) -> Iterator[list[Outcome]]:
-        if not isinstance(condition, Attack):
-            seed_torch(self.seed, condition.name, batch.ids[0])  # for a model with randomness of its own
-            answers = decide_all([subject.model.target for subject in subjects], condition.apply(batch))
-            for subject, answer in zip(subjects, answers, strict=True):
-                correct = answer == self._labels(subject, batch.ids)
-                yield [Outcome(*outcome) for outcome in zip(correct.tolist(), answer.tolist(), strict=True)]
-            return
-        for subject in subjects:
-            seed_torch(self.seed, condition.name, batch.ids[0])
-            trial = Trial(
-                subject.model.target, replace(batch, labels=self._labels(subject, batch.ids)), condition.budget()
+    def _tasks(self, team: Sequence[Subject], sample: str) -> list[Task]:
+        def earlier(subject: Subject, condition: Condition) -> tuple[int, ...]:
+            weaker = list(_with_earlier([condition]))[:-1]
+            return tuple(self.job(subject, attack) for attack in weaker if subject.can_face(attack))
+
+        conditions = dict.fromkeys(_with_earlier(c for c in team[0].conditions if c.sample == sample))
+        return [
+            Task(self.job(subject, condition), self.subjects.index(subject), condition, earlier(subject, condition))
+            for condition in conditions
+            for subject in team
+            if subject.can_face(condition)
+        ]
+
+    def _shards(self, tasks: Sequence[Task], images: np.ndarray, finished: dict[Task, np.ndarray]) -> Iterator[Shard]:
+        model = self.subjects[tasks[0].model].model
+        size, resize = model.target.size, model.target.resize
+        usual = max(1, min(_LARGEST_BATCH, _PIXELS_PER_BATCH[tasks[0].condition.sample] // (size[0] * size[1])))
+        length = self.batch_size or usual * (_GPU_FACTOR if model.device.type == "cuda" else 1)
+        for start in range(0, len(images), length):
+            ids = images[start : start + length].tolist()
+            pending = [task for task in tasks if not finished[task][start : start + length].all()]
+            if not pending:
+                continue
+            stored = {job for task in pending for job in task.earlier} - {task.job for task in pending}
+            on_sign = any(isinstance(task.condition, AnySticker) and task.condition.on_sign for task in pending)
+            transfers = [t.model for t in pending if isinstance(t.condition, WorstLinf) and t.condition.transfer_from]
+            yield Shard(
+                tasks=pending,
+                ids=ids,
+                pixels=self.dataset.pixels(ids, size, resize),
+                regions=self.dataset.regions(ids, size) if on_sign else None,
+                labels={t.model: self.subjects[t.model].outputs[self.dataset.labels[ids]] for t in pending},
+                known={job: list(self.store.outcomes(job, ids, examples=True)) for job in stored},
+                helpers={index: self.helper_for(self.subjects[index]) for index in transfers},
+                seed=self.seed,
             )
-            for earlier in filter(subject.can_face, _with_earlier(condition.after)):
-                trial.inherit(list(self.store.outcomes(self.job(subject, earlier), batch.ids, examples=True)))
-            if condition.severity:  # a budget of 0 leaves nothing to search
-                condition.run(trial, self.tools)
-            yield trial.outcomes
 
 
-def _with_earlier(conditions: Sequence[Condition]) -> Iterator[Condition]:
+def _shared_by(subject: Subject, sample: str) -> Hashable:
+    """Models share a shard where that saves work: corrupted pixels, or a trunk's passes under stickers."""
+    target = subject.model.target
+    if sample == "linf":
+        return subject
+    view = target.size, target.resize, subject.model.device, subject.order.tobytes()
+    return (view, id(split_stages(target.judge)[0])) if sample == "stickers" else view
+
+
+T = TypeVar("T")
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _with_earlier(conditions: Iterable[Condition]) -> Iterator[Condition]:
     """Each condition after the weaker attacks that it builds on."""
     for condition in conditions:
         yield from _with_earlier(condition.after if isinstance(condition, Attack) else ())

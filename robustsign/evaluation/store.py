@@ -53,7 +53,8 @@ class OutcomeStore:
         found = self._database.execute("SELECT image FROM outcomes WHERE job = ?", (job,))
         return np.isin(images, np.fromiter((image for (image,) in found), int))
 
-    def add(self, job: int, images: Sequence[int], outcomes: Sequence[Outcome]) -> None:
+    def add(self, job: int, images: Sequence[int], outcomes: Sequence[Outcome]) -> int:
+        """Returns how many were new."""
         rows = [
             (
                 job,
@@ -65,13 +66,14 @@ class OutcomeStore:
             )
             for image, o in zip(images, outcomes, strict=True)
         ]
-        self._database.executemany("INSERT OR IGNORE INTO outcomes VALUES (?, ?, ?, ?, ?, ?)", rows)
+        return self._database.executemany("INSERT OR IGNORE INTO outcomes VALUES (?, ?, ?, ?, ?, ?)", rows).rowcount
 
     def commit(self) -> None:
         self._database.commit()
 
     def outcomes(self, job: int, images: Sequence[int], examples: bool = False) -> Iterator[Outcome]:
-        query = f"SELECT correct, predicted, details, {'example' if examples else 'NULL'} FROM outcomes WHERE job = ? AND image = ?"
+        columns = f"correct, predicted, details, {'example' if examples else 'NULL'}"
+        query = f"SELECT {columns} FROM outcomes WHERE job = ? AND image = ?"
         for image in images:
             correct, predicted, details, example = self._database.execute(query, (job, image)).fetchone()
             pixels = np.array(Image.open(BytesIO(example))) if example else None

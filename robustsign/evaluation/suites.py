@@ -1,7 +1,8 @@
 """From settings to the list of conditions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 from math import ceil, floor
 from pathlib import Path
 
@@ -47,8 +48,8 @@ def levels_of(eps: float) -> int:
     return levels
 
 
-def conditions_for(settings: AttackSettings, sticker_images: Sequence[int] = (), helper: str = "") -> list[Condition]:
-    """`sticker_images` are those that the stickers will meet, and `helper` identifies the model to transfer from."""
+def conditions_for(settings: AttackSettings, order: Iterable[int] = (), helper: str = "") -> list[Condition]:
+    """`order` is that of the test images, and `helper` identifies the model to transfer from."""
     only = [name_key(name) for name in settings.only]
     for name in only:
         if name not in names.CONDITIONS:
@@ -56,7 +57,7 @@ def conditions_for(settings: AttackSettings, sticker_images: Sequence[int] = (),
     wanted = {*(only or _SUITES.get(settings.suite, names.CONDITIONS))}
     wanted |= {names.LINF_CURVE} if "linf_worst" in wanted else set()
     wanted |= {names.STICKER_CURVE} if "sticker_optimized" in wanted else set()
-    offered = [*_corruptions(settings), *_linf(settings, helper), *_stickers(settings, sticker_images)]
+    offered = [*_corruptions(settings), *_linf(settings, helper), *_stickers(settings, order)]
     return [Condition(), *(c for c in offered if c.name in wanted), *_external(settings)]
 
 
@@ -79,7 +80,7 @@ def _linf(settings: AttackSettings, helper: str) -> list[Attack]:
     pgd = Pgd("pgd_linf", levels, steps=settings.pgd_steps)
     transfer_from = helper or ("trained on the spot" if audit else None)
     worst = WorstLinf("linf_worst", levels, (pgd,), scaled(_AUDIT_EFFORT if audit else Effort()), transfer_from)
-    if not audit:
+    if not (audit and settings.curves):
         return [pgd, worst]
     return [
         pgd,
@@ -87,15 +88,16 @@ def _linf(settings: AttackSettings, helper: str) -> list[Attack]:
     ]
 
 
-def _stickers(settings: AttackSettings, images: Sequence[int]) -> list[Attack]:
+def _stickers(settings: AttackSettings, order: Iterable[int]) -> list[Attack]:
     side, on_sign, audit = settings.sticker_size, settings.sticker_region == "sign", settings.suite == "audit"
-    mapped = tuple(images[: settings.map_images * (5 if audit else 1)])
+    mapped = tuple(map(int, islice(order, settings.map_images * (5 if audit else 1))))
     plain = Sticker("sticker", side, (), on_sign, _patches(settings, side), mapped)
     optimised = OptimisedSticker("sticker_optimized", side, (plain,), on_sign)
-    if not audit:
+    optimised = replace(optimised, positions=6, restarts=4) if audit else optimised
+    if not (audit and settings.curves):
         return [plain, optimised]
     curve = [OptimisedSticker(names.STICKER_CURVE, other, on_sign=on_sign) for other in _CURVE_SIDES]
-    return [plain, *_with_curve(replace(optimised, positions=6, restarts=4), curve)]
+    return [plain, *_with_curve(optimised, curve)]
 
 
 def _with_curve(main: Attack, points: Sequence[Attack]) -> list[Attack]:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robustsign.attacks.pixels import round_to_8_bits, to_floats
-from robustsign.attacks.target import Scorer, Target, decide
+from robustsign.attacks.target import Scorer, decide
 from robustsign.classifiers.cnn import WORKING_SIZE, plain_cnn
 from robustsign.data.dataset import Dataset
 from robustsign.data.sampling import stratified_order
@@ -45,20 +45,21 @@ def imitate(subject: Subject, dataset: Dataset, seed: int) -> Scorer:
     network = plain_cnn(model.outputs, 8).to(model.device)
     train(f"a stand-in for {model.name}", _Imitation(network, torch.cat(small), torch.cat(answers)), _SCHEDULE, seed)
     network.requires_grad_(False)
-    return lambda images: network(_resized(images, (WORKING_SIZE,) * 2))
+    return lambda images: network.to(images.device)(_resized(images, (WORKING_SIZE,) * 2))
 
 
 def borrow(helper: Subject, subject: Subject) -> Scorer:
     """Another model's scores, at the subject's input size and in the order of its outputs."""
-    target: Target = helper.model.target
-    if not target.surrogates:
+    if not helper.model.target.surrogates:
         raise InputError(f"--surrogate {helper.model.name} has no gradients, so nothing can be transferred from it.")
-    shared = (helper.outputs >= 0) & (subject.outputs >= 0)
+    # Plain values, so that the function can be sent to a cluster without the models around them.
+    scorer, size, device = helper.model.target.surrogates[0], helper.model.target.size, helper.model.device
+    shared, outputs = (helper.outputs >= 0) & (subject.outputs >= 0), subject.model.outputs
+    ours, theirs = subject.outputs[shared].tolist(), helper.outputs[shared].tolist()
 
     def score(images: Tensor) -> Tensor:
-        theirs = target.surrogates[0](_resized(images, target.size))
-        scores = theirs.new_full((len(images), subject.model.outputs), -1e9)
-        scores[:, subject.outputs[shared]] = theirs[:, helper.outputs[shared]]
+        scores = images.new_full((len(images), outputs), -1e9)
+        scores[:, ours] = scorer(_resized(images, size).to(device))[:, theirs].to(images.device)
         return scores
 
     return score

@@ -1,6 +1,7 @@
 """The main findings, in plain sentences made from the results."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,8 +35,8 @@ def main_findings(results: Results, comparisons: Sequence[Comparison]) -> list[s
 
 def _stated(results: Results, figure: Figure) -> str:
     at_most = "at most " * (figure.bound == "upper" and figure.accuracy > 0)
-    doubt = ", unreliable" * (figure.status != "ok")
-    return f"{at_most}{percent(figure.accuracy)} (95% interval {span(results.interval(figure))}, n = {len(figure.images)}{doubt})"
+    support = f"95% interval {span(results.interval(figure))}, n = {len(figure.images)}"
+    return f"{at_most}{percent(figure.accuracy)} ({support}{', unreliable' * (figure.status != 'ok')})"
 
 
 def _threat(figure: Figure) -> str:
@@ -48,50 +49,41 @@ def _of_one_model(results: Results) -> list[str]:
     model = results.models[0]
     figures = own_figures(results, model)
     findings = [f"On clean images, {model} reads {_stated(results, figures['clean'])} of the signs correctly."]
-    if corruptions := sorted(
-        (f for f in figures.values() if f.condition in names.CORRUPTIONS), key=lambda f: f.accuracy
-    ):
-        worst, then = (
-            corruptions[0],
-            [f"{title(f.condition).lower()} ({percent(f.accuracy)})" for f in corruptions[1:3]],
-        )
+    if corruptions := [figure for figure in figures.values() if figure.condition in names.CORRUPTIONS]:
+        worst, *others = sorted(corruptions, key=lambda figure: figure.accuracy)
+        next_worst = [title(figure.condition).lower() for figure in others[:2]]
         findings.append(
-            f"Of the weather and camera faults tested, {title(worst.condition).lower()} is the worst, leaving {_stated(results, worst)}."
-            + f" Then: {listing(then)}." * bool(then)
+            f"Of the weather and camera faults tested, {title(worst.condition).lower()} is the worst, "
+            f"leaving {_stated(results, worst)}." + f" Next: {listing(next_worst)}." * bool(next_worst)
         )
-    findings += [
-        f"Under {_threat(figure)}, {_stated(results, figure)} stay correct." for figure in strongest_attacks(figures)
-    ]
-    if names.EVERY_THREAT in figures:
-        findings.append(
-            f"The share of images that survive every threat is {_stated(results, figures[names.EVERY_THREAT])}."
-        )
+    for figure in strongest_attacks(figures):
+        findings.append(f"Under {_threat(figure)}, {_stated(results, figure)} stay correct.")
+    if every := figures.get(names.EVERY_THREAT):
+        findings.append(f"The share of images that survive every threat is {_stated(results, every)}.")
     for mistake in confusions(results, model)[:1]:
         findings.append(
-            f"Its commonest mistake is to read {mistake['true']} as {mistake['read_as']} ({mistake['count']} times over all conditions)."
+            f"Its commonest mistake is to read {mistake['true']} as {mistake['read_as']} "
+            f"(count over all conditions: {mistake['count']})."
         )
     return findings
 
 
 def _of_several_models(results: Results, comparisons: Sequence[Comparison]) -> list[str]:
     headline, models = results.headline(), results.models
-    own = {model: own_figures(results, model) for model in models}
     findings = [f"On clean images, {_range_of(results, list(headline['clean'].values()), comparisons)}"]
-    if rows := {condition: row for condition, row in headline.items() if condition in names.CORRUPTIONS}:
-        means = {model: float(np.mean([row[model].accuracy for row in rows.values()])) for model in models}
-        best, worst = max(means, key=means.__getitem__), min(means, key=means.__getitem__)
-        hardest = min(rows, key=lambda condition: np.mean([figure.accuracy for figure in rows[condition].values()]))
+    if rows := [list(row.values()) for condition, row in headline.items() if condition in names.CORRUPTIONS]:
+        means = [replace(own[0], correct=np.mean([f.correct for f in own], 0)) for own in zip(*rows, strict=True)]
+        worst, *_, best = sorted(means, key=lambda figure: figure.accuracy)
         findings.append(
-            f"Averaged over the weather and camera faults tested, accuracy runs from {percent(means[worst])} ({worst}) to {percent(means[best])} ({best})."
+            f"Averaged over the weather and camera faults tested, accuracy runs from {_stated(results, worst)} "
+            f"for {worst.model} to {_stated(results, best)} for {best.model}."
         )
-        findings.append(
-            f"The hardest of them is {title(hardest).lower()}, where {_range_of(results, list(rows[hardest].values()), comparisons)}"
-        )
+        hardest = min(rows, key=lambda row: sum(figure.accuracy for figure in row))
+        name = title(hardest[0].condition).lower()
+        findings.append(f"The hardest of them is {name}, where {_range_of(results, hardest, comparisons)}")
+    strongest = [figure for model in models for figure in strongest_attacks(own_figures(results, model))]
     for threat in ("linf", "sticker"):
-        attacks = [
-            f for model in models for f in strongest_attacks(own[model]) if names.threat_of(f.condition) == threat
-        ]
-        if attacks:
+        if attacks := [figure for figure in strongest if names.threat_of(figure.condition) == threat]:
             findings.append(f"Under {_threat(attacks[0])}, {_range_of(results, attacks, comparisons)}")
     return findings
 
@@ -102,15 +94,11 @@ def _range_of(results: Results, figures: Sequence[Figure], comparisons: Sequence
     worst = min(figures, key=lambda figure: figure.accuracy)
     if all(figure.accuracy == best.accuracy for figure in figures):
         return f"every model scores {_stated(results, best)}."
-    pair = {best.model, worst.model}
-    clear = any(
-        c.significant and c.first.condition == best.condition and {c.first.model, c.second.model} == pair
-        for c in comparisons
-    )
+    clear = [{c.first.model, c.second.model} for c in comparisons if c.significant and best in (c.first, c.second)]
     tied = [figure.model for figure in figures if figure.accuracy == best.accuracy and figure.status == best.status]
     return (
-        f"the highest figure is {_stated(results, best)} for {listing(tied)}, and the lowest {percent(worst.accuracy)} for {worst.model}."
-        + " The gap could be chance." * (not clear)
+        f"the best is {_stated(results, best)} for {listing(tied)}, and the worst {_stated(results, worst)} "
+        f"for {worst.model}." + " The gap could be chance." * ({best.model, worst.model} not in clear)
     )
 
 

@@ -17,8 +17,7 @@ def junit_xml(verdicts: Sequence[Verdict]) -> bytes:
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(suites, "testsuite", counts, name="robustsign", tests=str(len(verdicts)))
     for verdict in verdicts:
-        name = verdict.requirement.name or verdict.requirement.in_words()
-        case = ElementTree.SubElement(suite, "testcase", classname=verdict.model, name=name)
+        case = ElementTree.SubElement(suite, "testcase", classname=verdict.model, name=verdict.requirement.title)
         found = f" Found {percent(verdict.rate)} ({span(verdict.interval)}), n = {verdict.n}." if verdict.figure else ""
         message = f"{verdict.wording}: {verdict.explanation}{found}"
         if verdict.outcome in _TAGS:

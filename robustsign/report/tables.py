@@ -55,7 +55,7 @@ def per_class(results: Results, model: str) -> list[dict[str, Any]]:
     def of_class(candidates: list[Figure], label: int) -> Cell | None:
         met = {figure: rows for figure in candidates if (rows := labels[figure] == label).any()}
         worst = min(met, key=lambda figure: figure.correct[met[figure]].mean(), default=None)
-        return worst and cell(results, worst, met[worst])
+        return cell(results, worst, met[worst]) if worst else None
 
     columns = [
         [figures["clean"]],
@@ -94,7 +94,8 @@ def confusions(results: Results, model: str) -> list[dict[str, Any]]:
 
 def thin_classes(results: Results) -> list[dict[str, Any]]:
     """Per sample size, the classes of the data with too few images to be judged alone."""
-    classes, samples = results.info["data"]["classes"], {}
+    classes = results.info["data"]["classes"]
+    samples: dict[str, Figure] = {}
     for condition, row in results.headline().items():
         kind = "corruptions" if condition in names.CORRUPTIONS else names.threat_of(condition)
         samples.setdefault(kind, next(iter(row.values())))

@@ -4,12 +4,13 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 import robustsign
+from robustsign.acceleration import accelerated
 from robustsign.data.training_set import TrainingSet
 from robustsign.encoders.controller import BetaController
 from robustsign.encoders.filter_vae import METHODS
 from robustsign.encoders.filters import kl_between, kl_to_prior, swapped_latents
 from robustsign.encoders.latents import choose_latents
-from robustsign.settings import EncoderSettings
+from robustsign.settings import EncoderSettings, SpeedSettings
 from robustsign.training import train
 
 
@@ -91,3 +92,12 @@ def test_training_learns_to_reconstruct_without_labels(data, method, decoder):
     before, last = error(), train(method, vae, settings, 0).history[-1]
     assert error() < 0.6 * before
     assert len(last["kl"]) == 10 and last["beta"] > 0 and last["swap_rate"] > 0.5
+
+
+def test_mixed_precision_reaches_the_layers_and_leaves_the_model_as_it_was(data):
+    vae, images, types = METHODS["filter-vae"](data, EncoderSettings(), 0), data.train.images(torch.arange(4)), []
+    vae.encoder.layers[0].register_forward_hook(lambda _, __, output: types.append(output.dtype))
+    with accelerated(vae, SpeedSettings(mixed_precision=True)):
+        rough = vae.encoder(images)
+    torch.testing.assert_close(rough, vae.encoder(images), atol=0.05, rtol=0.05)
+    assert types == [torch.bfloat16, torch.float32]

@@ -204,3 +204,15 @@ def test_torchattacks_runs_through_the_harness(tmp_path, attack):
 
 def test_selftest_passes():
     assert "15 of 15 checks passed" in cli("selftest")
+
+
+def test_the_batch_backs_off_when_memory_runs_out(problem):
+    class Hungry(nn.Sequential):
+        def forward(self, images):
+            if len(images) > 6 and images.requires_grad:
+                raise torch.OutOfMemoryError
+            return super().forward(images)
+
+    options = {"only": "pgd_linf", "eps": 1 / 255}
+    expected = outcomes(robustsign.evaluate(small_cnn(), problem, **options))
+    assert outcomes(robustsign.evaluate(Hungry(*small_cnn()), problem, **options)) == expected

@@ -27,3 +27,10 @@ def test_corruptions_equal_the_cpus(name):
     assert (
         robustsign.corrupt(images.cuda(), name, 3).cpu() - robustsign.corrupt(images, name, 3)
     ).abs().mean() < 0.1 / 255
+
+
+@pytest.mark.parametrize("setting", ["mixed_precision", "compile"])
+def test_speed_settings_still_train(tmp_path, setting):
+    (tmp_path / "c.toml").write_text(f"{TINY.read_text()}speed = {{ {setting} = true }}")
+    cli("run", "--run", tmp_path, "--config", tmp_path / "c.toml", "--device", "cuda", "--only", "clean")
+    assert figures(tmp_path).query("model == 'cnn'").accuracy.clean > 0.25

@@ -247,7 +247,8 @@ def test_a_second_process_is_turned_away(run):
 
 def test_help_needs_no_torch_and_attacking_no_pybullet(run):
     def loaded_by(module, *arguments):
-        script = f"import atexit, sys; atexit.register(lambda: print({module!r} in sys.modules)); import robustsign.cli.app as a; a.main()"
+        script = f"import atexit, sys; atexit.register(lambda: print({module!r} in sys.modules)); "
+        script += "import robustsign.cli.app as a; a.main()"
         return subprocess.run(
             [sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True
         ).stdout.split()[-1]

@@ -1,0 +1,118 @@
+"""Adversarial noise. Peers get the same differentiable model, and their examples go through our harness."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from robustsign.attacks.external import AsModule
+from robustsign.attacks.harness import Batch, LinfBudget, Trial
+from robustsign.attacks.pixels import to_floats
+from torch import Tensor
+
+import robustsign
+from benchmarks.common import Row, Setup
+from robustsign.data.dataset import Dataset
+from robustsign.evaluation.conditions import Attack
+from robustsign.evaluation.shards import Shard, Task, Worker
+from robustsign.evaluation.suites import conditions_for
+from robustsign.model import Model
+from robustsign.settings import AttackSettings
+
+Peer = Callable[[torch.nn.Module, Tensor, Tensor, float], Tensor]
+_NO_DATA = "not measured: ROBUSTSIGN_TEST_DATA is not set"
+
+
+def _torchattacks(module: torch.nn.Module, images: Tensor, labels: Tensor, eps: float) -> Tensor:
+    import torchattacks
+
+    return torchattacks.PGD(module, eps, eps / 4, 40)(images, labels)
+
+
+def _foolbox(module: torch.nn.Module, images: Tensor, labels: Tensor, eps: float) -> Tensor:
+    import foolbox
+
+    model = foolbox.PyTorchModel(module, (0, 1), device=images.device)
+    return foolbox.attacks.LinfPGD(rel_stepsize=0.25, steps=40)(model, images, labels, epsilons=eps)[1]
+
+
+def _autoattack(module: torch.nn.Module, images: Tensor, labels: Tensor, eps: float) -> Tensor:
+    from pyautoattack import AutoAttack
+
+    attack: Any = AutoAttack(module, norm="Linf", eps=eps, version="standard", device=images.device, seed=0)
+    # Its nine targets are more than a model of eight classes has rivals.
+    attack.apgd_targeted.n_target_classes = attack.fab.n_target_classes = min(9, module(images[:1]).shape[1] - 1)
+    return attack.run_standard_evaluation(images, labels, batch_size=250)[0]
+
+
+def _run_peer(
+    setup: Setup, peer: Peer, model: Model, pixels: np.ndarray, labels: np.ndarray, levels: int, repeats: int = 1
+) -> tuple[float, int]:
+    """The peer's time, without our grading, and the images that it leaves standing."""
+    batch = Batch(to_floats(pixels, setup.device), torch.tensor(labels, device=setup.device), range(len(labels)))
+    module = AsModule(model.target.surrogates[0], model.device).eval()
+    torch.manual_seed(0)
+    seconds, found = setup.timed(partial(peer, module, batch.images.contiguous(), batch.labels, levels / 255), repeats)
+    trial = Trial(model.target, batch, LinfBudget(levels))
+    trial.submit(torch.arange(len(labels), device=setup.device), found, "peer")
+    return seconds, int(trial.standing.sum())
+
+
+def _run_ours(model: Model, pixels: np.ndarray, labels: np.ndarray, name: str, levels: int) -> int:
+    """As an evaluation runs it: with the validity checks, and every success confirmed on the original file."""
+    attack = conditions_for(AttackSettings(only=[name], eps=levels / 255))[1]
+    assert isinstance(attack, Attack)
+    tasks = [Task(job, 0, condition, tuple(range(job))) for job, condition in enumerate((*attack.after, attack))]
+    shard = Shard(tasks, list(range(len(labels))), pixels, None, {0: labels}, {}, {}, 0)
+    *_, (_, last) = Worker([model])([shard])
+    return sum(outcome.correct for outcome in last[tasks[-1].job])
+
+
+def plain_32(setup: Setup) -> tuple[Model, Dataset]:
+    assert setup.real_data
+    model = robustsign.load_model(setup.real_data / "models/plain-32.onnx", device=setup.device)
+    return model, robustsign.load_dataset(setup.real_data / "GTSRB/Final_Test")
+
+
+def _race(setup: Setup, work: str, name: str, levels: int, peers: dict[str, Peer], target: float, repeats: int) -> Row:
+    if not setup.real_data:
+        return Row(work, _NO_DATA)
+    model, dataset = plain_32(setup)
+    problem = model, dataset.pixels(range(200), (32, 32)), dataset.labels[:200]
+    seconds, ours = setup.timed(partial(_run_ours, *problem, name, levels), repeats=3)
+    results = {peer_name: _run_peer(setup, peer, *problem, levels, repeats) for peer_name, peer in peers.items()}
+    fastest = min(results, key=lambda peer_name: results[peer_name][0])
+    peer_seconds, theirs = results[fastest]
+    return Row(work, f"survivors: {ours} ours, {theirs} theirs", ours <= theirs, seconds, peer_seconds, fastest, target)
+
+
+def pgd(setup: Setup) -> Iterator[Row]:
+    peers: dict[str, Peer] = {"torchattacks": _torchattacks, "Foolbox": _foolbox}
+    yield _race(setup, "PGD-40 at 8/255, plain-32.onnx, 200 images", "pgd_linf", 8, peers, 3, repeats=2)
+
+
+def cascade(setup: Setup) -> Iterator[Row]:
+    yield _race(
+        setup,
+        "`linf_worst` at 2/255, plain-32.onnx, 200 images",
+        "linf_worst",
+        2,
+        {"AutoAttack": _autoattack},
+        10,
+        repeats=1,
+    )
+
+
+def strength(setup: Setup) -> Iterator[Row]:
+    """The audit's cascade must leave no more of the same 40 images standing than AutoAttack, on each of our models."""
+    dataset = robustsign.load_dataset(setup.run / "dataset")
+    for folder in sorted((setup.run / "models").iterdir()):
+        model = setup.own_model(folder.name)
+        audit = partial(robustsign.evaluate, model, dataset, "audit", only=["linf_worst"], limit=40, curves=False)
+        seconds, results = setup.timed(audit)
+        figure = results.headline()["linf_worst"][model.name]
+        pixels, labels = dataset.pixels(figure.images, model.target.size), dataset.labels[figure.images]
+        peer, theirs = _run_peer(setup, _autoattack, model, pixels, labels, 8)
+        outcome = f"survivors: {figure.correct.sum()} ours ({figure.status}), {theirs} theirs"
+        yield Row(f"Audit at 8/255, {model.name}", outcome, figure.correct.sum() <= theirs, seconds, peer, "AutoAttack")

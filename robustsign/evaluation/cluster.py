@@ -1,0 +1,152 @@
+"""Runs shards on a dask.distributed cluster. Models and pixels travel with the work, so no disk is shared."""
+
+import logging
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from uuid import uuid4
+
+from robustsign import __version__
+from robustsign.classifiers.errors import first_line
+from robustsign.devices import choose_device
+from robustsign.errors import InputError, RunError
+from robustsign.evaluation.shards import Executor, Finished, Shard, Worker
+from robustsign.model import Model
+from robustsign.settings import ModelSettings
+from robustsign.user_models import Opener, stated_settings
+
+log = logging.getLogger(__name__)
+CONNECT_SECONDS = 10
+_SHARDS_PER_WORKER = 2  # in flight, which bounds the memory that their pixels take
+# Tracing and seeding are global to a process, so its threads take turns.
+_turn = threading.Lock()
+_current: dict[str, Worker] = {}
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A model as the bytes of its files, or pickled where it is Python code."""
+
+    settings: ModelSettings
+    files: dict[str, bytes]
+    entry: str = ""  # what to open among the files
+    pickled: bytes = b""
+
+    @classmethod
+    def of(cls, model: Model) -> "Parcel":
+        settings = stated_settings(model.card).model_copy(update={"classes": list(map(str, range(model.outputs)))})
+        if model.network is not None:
+            return cls(settings, {}, pickled=_pickled(model))
+        folder = model.files[0].parent
+        files = {os.path.relpath(path, folder): path.read_bytes() for path in model.files}
+        return cls(settings, files, "" if model.is_ours else model.files[0].name)
+
+    def open(self, device: str) -> Model:
+        import cloudpickle
+
+        opener = Opener(self.settings, choose_device(device), trust=True)  # the sender has already opened it
+        if self.pickled:
+            return opener.open(cloudpickle.loads(self.pickled))
+        with TemporaryDirectory() as folder:
+            for name, content in self.files.items():
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).write_bytes(content)
+            return opener.open(Path(folder, self.entry))
+
+
+def _pickled(model: Model) -> bytes:
+    """The code of the user's file and of its neighbours goes along, as workers cannot import it."""
+    import cloudpickle
+
+    installed = (sys.prefix, sys.base_prefix)
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+        beside = file and any(Path(file).is_relative_to(own.resolve().parent) for own in model.files)
+        if (
+            beside
+            and not str(file).startswith(installed)
+            and name == module.__name__
+            and name.split(".")[0] != "robustsign"
+        ):
+            cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(model.network)
+    except Exception as error:  # a user's object may refuse in any way
+        raise InputError(
+            f"{model.name} cannot be sent to the cluster ({first_line(error)}). Export it as ONNX."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Cargo:
+    """An evaluation's models, which each worker receives once."""
+
+    key: str
+    parcels: Sequence[Parcel]
+    device: str
+    version: str = __version__
+
+
+def _run_shard(cargo: Cargo, shard: Shard) -> list[Finished]:
+    if cargo.version != __version__:
+        raise RunError(f"A worker has robustsign {__version__}, not {cargo.version}. Install the same everywhere.")
+    with _turn:
+        if cargo.key not in _current:
+            _current.clear()
+            _current[cargo.key] = Worker([parcel.open(cargo.device) for parcel in cargo.parcels])
+        return list(_current[cargo.key]([shard]))
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+@contextmanager
+def connected(address: str, models: Sequence[Model], device: str) -> Iterator[Executor]:
+    try:
+        import distributed
+    except ImportError as error:
+        raise InputError('--scheduler needs an extra: run pip install ".[cluster]" in the project.') from error
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address}. Check the address, start one with `dask scheduler`, "
+            "or leave out --scheduler to run here."
+        ) from error
+
+    def execute(shards: Iterable[Shard]) -> Iterator[Finished]:
+        waiting, running = iter(shards), distributed.as_completed(loop=client.loop)
+        while True:
+            room = _SHARDS_PER_WORKER * max(1, len(client.nthreads())) - running.count()
+            running.update(
+                [client.submit(_run_shard, cargo, shard, pure=False) for shard in islice(waiting, max(0, room))]
+            )
+            if running.is_empty():
+                return
+            yield from next(running).result()
+
+    with client, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        if not client.nthreads():
+            log.warning("The scheduler at %s has no workers yet. The work starts when one joins.", address)
+        # As a task and not as scattered data, so that it outlives the workers that hold it.
+        cargo = client.submit(
+            _unchanged, Cargo(uuid4().hex, [Parcel.of(model) for model in models], device), pure=False
+        )
+        try:
+            yield execute
+        except (distributed.KilledWorker, distributed.comm.CommClosedError, CancelledError) as error:
+            raise RunError(
+                f"The cluster failed ({first_line(error)}). "
+                "Check its logs and memory, then repeat the command to resume."
+            ) from error

@@ -1,0 +1,124 @@
+"""An evaluation is independent shards. Each carries all that it needs but the models, so it runs anywhere."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+import torch
+
+from robustsign.attacks.harness import Batch, Outcome, Trial
+from robustsign.attacks.pixels import to_floats
+from robustsign.attacks.scanner import Scanner
+from robustsign.attacks.target import Scorer, decide_all
+from robustsign.evaluation.conditions import Attack, Condition, Tools
+from robustsign.model import Model
+from robustsign.training import seed_torch
+
+
+@dataclass(frozen=True)
+class Task:
+    """One model under one condition."""
+
+    job: int
+    model: int  # its position among the evaluation's models
+    condition: Condition
+    earlier: tuple[int, ...] = ()  # the jobs of the weaker attacks that it carries on from
+
+
+@dataclass(frozen=True)
+class Shard:
+    tasks: Sequence[Task]  # by condition, each after those that it carries on from
+    ids: list[int]
+    pixels: np.ndarray
+    regions: np.ndarray | None
+    labels: Mapping[int, np.ndarray]  # by model, as its outputs
+    known: Mapping[int, list[Outcome]]  # by job: earlier ones that are already done
+    helpers: Mapping[int, Scorer]  # by model: another to transfer examples from
+    seed: int
+
+
+Finished = tuple[list[int], dict[int, list[Outcome]]]  # images, and their outcomes by job
+Executor = Callable[[Iterable[Shard]], Iterator[Finished]]
+
+
+class Worker:
+    """Runs shards in this process."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self.models, self.scanner = models, Scanner()
+        self.largest_batch: dict[str, int] = {}  # by kind of condition, once memory has run out
+
+    def __call__(self, shards: Iterable[Shard]) -> Iterator[Finished]:
+        for shard in shards:
+            yield from self._work(shard)
+            self.scanner.forget_images()
+
+    def _work(self, shard: Shard) -> Iterator[Finished]:
+        images = to_floats(shard.pixels, self.models[shard.tasks[0].model].device)
+        done = dict(shard.known)
+        measured: dict[int, list[Outcome]] = {}
+        for condition, group in groupby(shard.tasks, lambda task: task.condition):
+            tasks = list(group)
+            if not isinstance(condition, Attack):
+                measured |= self._backing_off(shard, partial(self._measure, shard, images, tasks))
+                continue
+            for task in tasks:  # slow enough to hand in one by one
+                done |= self._backing_off(shard, partial(self._attack, shard, images, task, condition, done))
+                yield shard.ids, {task.job: done[task.job]}
+        if measured:
+            yield shard.ids, measured
+
+    def _backing_off(self, shard: Shard, work: Callable[[slice], dict[int, list[Outcome]]]) -> dict[int, list[Outcome]]:
+        """Do `work` on all the shard's rows, in halves of halves if memory runs out."""
+        kind, start = shard.tasks[0].condition.sample, 0
+        outcomes: dict[int, list[Outcome]] = {}
+        while start < len(shard.ids):
+            length = min(len(shard.ids) - start, self.largest_batch.get(kind, len(shard.ids)))
+            seed_torch(shard.seed, shard.ids[start])  # for a model with randomness of its own
+            try:
+                found = work(slice(start, start + length))
+            except torch.OutOfMemoryError:
+                if length == 1:
+                    raise
+                self.largest_batch[kind] = length // 2
+                continue
+            for job, part in found.items():
+                outcomes.setdefault(job, []).extend(part)
+            start += length
+        return outcomes
+
+    def _batch(self, shard: Shard, images: torch.Tensor, model: int, rows: slice) -> Batch:
+        labels = torch.tensor(shard.labels[model][rows], device=images.device)
+        regions = None if shard.regions is None else torch.tensor(shard.regions[rows], device=images.device)
+        return Batch(images[rows], labels, shard.ids[rows], shard.seed, regions)
+
+    def _measure(
+        self, shard: Shard, images: torch.Tensor, tasks: Sequence[Task], rows: slice
+    ) -> dict[int, list[Outcome]]:
+        changed = tasks[0].condition.apply(self._batch(shard, images, tasks[0].model, rows))
+        answers = decide_all([self.models[task.model].target for task in tasks], changed)
+        return {
+            task.job: [
+                Outcome(a == label, a)
+                for a, label in zip(own.tolist(), shard.labels[task.model][rows].tolist(), strict=True)
+            ]
+            for task, own in zip(tasks, answers, strict=True)
+        }
+
+    def _attack(
+        self,
+        shard: Shard,
+        images: torch.Tensor,
+        task: Task,
+        attack: Attack,
+        done: Mapping[int, list[Outcome]],
+        rows: slice,
+    ) -> dict[int, list[Outcome]]:
+        trial = Trial(self.models[task.model].target, self._batch(shard, images, task.model, rows), attack.budget())
+        for job in task.earlier:
+            trial.inherit(done[job][rows])
+        if attack.severity:  # a budget of 0 leaves nothing to search
+            attack.run(trial, Tools(self.scanner, shard.helpers.get(task.model)))
+        return {task.job: trial.outcomes}

@@ -1,0 +1,80 @@
+"""Shards on a real local cluster, whose workers share no files with the test."""
+
+import socket
+
+import pytest
+import torch
+
+import robustsign
+from robustsign.evaluation import cluster
+from robustsign.evaluation.store import OutcomeStore
+from tests.helpers import TINY, cli, own_answers, random_pixels, save_onnx, small_cnn
+
+distributed = pytest.importorskip("distributed", reason="the extra cluster is not installed")
+
+
+@pytest.fixture(scope="module")
+def local_cluster():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**options) as started:
+        yield started
+
+
+def test_users_models_travel_with_the_work(local_cluster, tmp_path, monkeypatch):
+    pixels, files = random_pixels(12), tmp_path / "files"
+    files.mkdir()
+    save_onnx(small_cnn(), files / "a.onnx", torch.zeros(1, 3, 12, 12))
+    torch.jit.save(torch.jit.script(small_cnn()), files / "b.pt")
+    (files / "beside_c.py").write_text("from torch import nn\nclass Own(nn.Sequential): pass")
+    (files / "c.py").write_text(
+        "from beside_c import Own\nfrom tests.helpers import small_cnn\ndef load(): return Own(*small_cnn())"
+    )
+    models = [
+        robustsign.load_model(files / name, image_size=12, trust=True) for name in ("a.onnx", "b.pt", "c.py:load")
+    ]
+    data, options = (
+        (pixels, own_answers(small_cnn(), pixels)),
+        {"only": "snow,linf_worst,sticker", "eps": 1 / 255, "sticker_size": 1},
+    )
+    options |= {"batch_size": 5, "effort": 0.2, "surrogate": files / "a.onnx"}
+    expected = robustsign.evaluate(models, data, **options).to_frame()
+    pack = cluster.Cargo
+
+    def pack_and_hide_the_files(*arguments):
+        files.rename(tmp_path / "hidden")
+        monkeypatch.setattr(cluster, "Cargo", pack)
+        return pack(*arguments)
+
+    monkeypatch.setattr(cluster, "Cargo", pack_and_hide_the_files)
+    assert (
+        robustsign.evaluate(models, data, scheduler=local_cluster.scheduler_address, **options)
+        .to_frame()
+        .equals(expected)
+    )
+
+
+def test_the_results_are_the_same_even_if_a_worker_is_killed_midway(local_cluster, run, monkeypatch):
+    expected, add, killed = (run / "results.csv").read_bytes(), OutcomeStore.add, []
+    (run / "outcomes.sqlite").unlink()
+    (run / "results.csv").unlink()
+
+    def add_and_kill_a_worker(store, job, images, outcomes):
+        if not killed and any(outcome.details for outcome in outcomes):  # the first attack has come back
+            killed.append(local_cluster.workers[0].pid)
+            local_cluster.workers[0].process.process._process.kill()
+        return add(store, job, images, outcomes)
+
+    monkeypatch.setattr(OutcomeStore, "add", add_and_kill_a_worker)
+    cli("attack", "--run", run, "--config", TINY, "--device", "cpu", "--scheduler", local_cluster.scheduler_address)
+    assert killed and local_cluster.workers[0].pid != killed[0]
+    assert (run / "results.csv").read_bytes() == expected
+
+
+def test_an_unreachable_scheduler_gets_a_clear_error(run, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+    with socket.socket() as reserved:  # ours, and not listening
+        reserved.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        assert f"No Dask scheduler answers at {address}" in cli(
+            "attack", "--run", run, "--scheduler", address, status=2
+        )

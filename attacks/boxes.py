@@ -21,10 +21,15 @@ class Boxes:
     size: Pair
     _derived: dict[Hashable, Any] = field(default_factory=dict)
 
-    def _remember(self, key: Hashable, derive: Callable[[], Any]) -> Any:
+    def remember(self, key: Hashable, derive: Callable[[], Any]) -> Any:
         if key not in self._derived:
             self._derived[key] = derive()
         return self._derived[key]
+
+    def pixels(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The variant, row and column of every pixel of every box."""
+        variant, down, right = torch.ones(len(self.corners), *self.size, device=self.corners.device).nonzero().T
+        return variant, self.corners[variant, 0] + down, self.corners[variant, 1] + right
 
     def slid(self, reach: Pair, stride: Pair, padding: Pair, output_size: Pair) -> tuple["Boxes", "Boxes"]:
         """For a sliding filter: the outputs that these boxes affect, and the inputs that those read."""
@@ -38,7 +43,7 @@ class Boxes:
             first, count = first * (count < whole), torch.minimum(count, whole)
             return _boxes(first, count), _boxes(first * step - pad, (count - 1) * step + span)
 
-        return self._remember((reach, stride, padding, output_size), derive)
+        return self.remember((reach, stride, padding, output_size), derive)
 
     def joined(self, others: Sequence["Boxes"], map_size: Pair) -> "Boxes":
         """The smallest boxes that hold both these and the others."""
@@ -49,7 +54,7 @@ class Boxes:
             count, whole = (ends - first).amax(0), first.new_tensor(map_size)
             return _boxes(first * (count < whole), torch.minimum(count, whole))
 
-        return self if all(other is self for other in others) else self._remember(tuple(others), derive)
+        return self if all(other is self for other in others) else self.remember(tuple(others), derive)
 
     def lookup(self, wanted: "Boxes", map_size: Pair) -> Tensor:
         """Where each pixel of `wanted` is in a table of these boxes' pixels, then the map's, then padding."""
@@ -66,13 +71,13 @@ class Boxes:
                 index.where(_inside(rows, columns, map_size), count * area + map_size[0] * map_size[1]).flatten().int()
             )
 
-        return self._remember((wanted, map_size), derive)
+        return self.remember((wanted, map_size), derive)
 
     def emptied(self) -> "Boxes":
-        return self._remember("empty", lambda: Boxes(self.corners, (0, 0)))
+        return self.remember("empty", lambda: Boxes(self.corners, (0, 0)))
 
     def covering(self, map_size: Pair) -> "Boxes":
-        return self._remember(map_size, lambda: Boxes(torch.zeros_like(self.corners), map_size))
+        return self.remember(map_size, lambda: Boxes(torch.zeros_like(self.corners), map_size))
 
 
 def _boxes(corners: Tensor, size: Tensor) -> Boxes:
@@ -87,6 +92,10 @@ def size_of(maps: Tensor) -> Pair:
     return maps.shape[-2], maps.shape[-1]
 
 
+def pixel_rows(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).reshape(-1, maps.shape[1])
+
+
 @dataclass(frozen=True)
 class Window:
     """P variants of a feature map. Values that lie over the map's edge mean nothing and are never read."""
@@ -98,8 +107,9 @@ class Window:
     def cut(self, wanted: Boxes, outside: float = 0) -> Tensor:
         """Each variant inside its `wanted` box."""
         channels = self.clean.shape[1]
-        pixels = [maps.permute(0, 2, 3, 1).reshape(-1, channels) for maps in (self.values, self.clean)]
-        table = torch.cat([*pixels, self.clean.new_full((1, channels), outside)])
+        table = torch.cat(
+            [pixel_rows(self.values), pixel_rows(self.clean), self.clean.new_full((1, channels), outside)]
+        )
         picked = table.index_select(0, self.boxes.lookup(wanted, size_of(self.clean)))
         return picked.view(-1, *wanted.size, channels).permute(0, 3, 1, 2)
 

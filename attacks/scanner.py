@@ -9,13 +9,13 @@ from robustsign.attacks.windows import WindowedModel
 from torch import Tensor
 
 LATTICE = 4  # px between the positions that are tried together
-_PIXELS_PER_CHUNK = 2**20
+_PIXELS_PER_CHUNK = 2**21
 TOLERANCE = 1e-3  # of the largest score: how far rounding may move a score between routes
 
 
 def chunk_length(size: tuple[int, int], side: int) -> int:
     """Whole lattices where they fit: their positions align alike with strides, which keeps windows small."""
-    most = max(16, min(256, _PIXELS_PER_CHUNK // (size[0] * size[1])))
+    most = max(16, min(1024, _PIXELS_PER_CHUNK // (size[0] * size[1])))
     lattice = ceil((size[0] - side + 1) / LATTICE) * ceil((size[1] - side + 1) / LATTICE)
     return lattice * min(most // lattice, LATTICE**2) or most
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from robustsign.attacks import changes
 from robustsign.attacks.boxes import Boxes, Pair, Window, size_of
 from robustsign.attacks.target import Scorer
 from torch import Tensor, fx
@@ -123,9 +124,10 @@ def _slide(operation: Any, named: Named, windows: Sequence[Window], clean: Tenso
     kernel = size_of(named["weight"]) if "weight" in named else _pair(named["kernel_size"])
     dilation = _pair(named.get("dilation", 1))
     reach = (kernel[0] - 1) * dilation[0] + 1, (kernel[1] - 1) * dilation[1] + 1
-    outputs, needed = window.boxes.slid(
-        reach, _pair(named["stride"] or kernel), _pair(named["padding"]), size_of(clean)
-    )
+    stride, padding = _pair(named["stride"] or kernel), _pair(named["padding"])
+    outputs, needed = window.boxes.slid(reach, stride, padding, size_of(clean))
+    if named.get("groups") == 1 and reach == kernel and changes.pays_off(window, named["weight"], stride, outputs):
+        return Window(clean, changes.convolve_change(window, named["weight"], stride, padding, outputs, clean), outputs)
     inputs = window.cut(needed, -torch.inf if operation is aten.max_pool2d_with_indices.default else 0)
     return Window(clean, _call(operation, named | {name: inputs, "padding": [0, 0]}), outputs)
 

@@ -54,7 +54,10 @@ def motion_blur(images: Tensor, rngs: Generators, radius: int, sigma: float) -> 
 def zoom_blur(images: Tensor, rngs: Generators, largest: float, step: float) -> Tensor:
     height, width = images.shape[2:]
     factors = np.arange(1, largest + step / 2, step)
-    total = images.clone()
-    for factor in factors:
-        total += separable(images, zoom_matrix(height, factor)[:height], zoom_matrix(width, factor)[:width])
-    return total / (len(factors) + 1)
+    # With the rows first, each zoom is two large matrix products, and not one small one per image.
+    stacked = images.permute(2, 0, 1, 3).contiguous()
+    total = 2 * stacked.view(height, -1)  # the image itself, and its zoom of 1
+    for factor in factors[1:]:
+        rows, columns = (torch.from_numpy(zoom_matrix(side, factor)[:side]).to(images) for side in (height, width))
+        total.addmm_(rows, (stacked @ columns.T).view(height, -1))
+    return total.view_as(stacked).permute(1, 2, 0, 3) / (len(factors) + 1)

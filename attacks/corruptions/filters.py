@@ -36,7 +36,7 @@ def pad(images: Tensor, width: int, mode: str) -> Tensor:
 
 def streak(images: Tensor, degrees: Tensor, radius: int, sigma: float) -> Tensor:
     """Smear each image along its own direction, with weights that fall off as half a Gaussian."""
-    count, _, height, width = images.shape
+    height, width = images.shape[2:]
     reach = 2 * radius
     distances = torch.arange(reach + 1).to(images)
     weights = torch.softmax(-(distances**2) / (2 * sigma**2), 0)
@@ -44,11 +44,12 @@ def streak(images: Tensor, degrees: Tensor, radius: int, sigma: float) -> Tensor
     down, right = ((distances * part - 0.5).ceil().long() for part in (angles.sin(), angles.cos()))
     # What would come from further away than the image is large is left out, as in the reference.
     weights = weights * ((down.abs() < height) & (right.abs() < width))
-    padded = torch.nn.functional.pad(images, (reach,) * 4, "replicate")
-    shifts = padded.unfold(2, height, 1).unfold(3, width, 1)
-    each = torch.arange(count, device=images.device)
-    smeared = torch.zeros_like(images)
-    for tap in range(min(reach, ceil(5 * sigma)) + 1):  # later weights are under a millionth
-        shifted = shifts[each, :, reach + down[:, tap], reach + right[:, tap]]
-        smeared.addcmul_(shifted, weights[:, tap, None, None, None])
+    taps = min(reach, ceil(5 * sigma)) + 1  # later weights are under a millionth
+    padded = torch.nn.functional.pad(images, (taps,) * 4, "replicate")
+    # A shift is an offset into the padded image's memory.
+    offsets = (taps + down[:, :taps]) * padded.shape[3] + taps + right[:, :taps]
+    smeared = torch.empty_like(images)
+    for result, image, own_offsets, own_weights in zip(smeared, padded, offsets, weights[:, :taps], strict=True):
+        shifts = image.as_strided((2 * taps * (padded.shape[3] + 1) + 1, *result.shape), (1, *image.stride()))
+        torch.mv(shifts.index_select(0, own_offsets).flatten(1).T, own_weights, out=result.view(-1))
     return smeared

@@ -1,8 +1,13 @@
 """Sensor noise."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
+from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.randomness import Generators, draw
+
+_QUANTILES = 4096
 from torch import Tensor
 
 
@@ -12,9 +17,19 @@ def gaussian_noise(images: Tensor, rngs: Generators, sigma: float) -> Tensor:
 
 
 def shot_noise(images: Tensor, rngs: Generators, photons: float) -> Tensor:
-    rates = (images * photons).cpu().numpy()
-    counts = np.stack([rng.poisson(rate) for rng, rate in zip(rngs, rates, strict=True)])
-    return torch.from_numpy(counts).to(images) / photons
+    """Pixels have only 256 rates, so Poisson counts are looked up, several times faster than drawn."""
+    index = to_levels(images).int().mul_(_QUANTILES)
+    index += draw(rngs, lambda rng: rng.integers(0, _QUANTILES, images.shape[1:], np.int16), index)
+    return _poisson_quantiles(photons).to(images).index_select(0, index.flatten()).view(images.shape)
+
+
+@lru_cache(maxsize=2)
+def _poisson_quantiles(photons: float) -> Tensor:
+    """For each grey level in turn, equally likely values of Poisson(photons × level) / photons."""
+    rates = torch.arange(256, dtype=torch.float64)[:, None] / 255 * photons
+    at_most = torch.special.gammaincc(torch.arange(1, photons + 1, dtype=torch.float64), rates)
+    chances = ((torch.arange(_QUANTILES) + 0.5) / _QUANTILES).repeat(256, 1)
+    return (torch.searchsorted(at_most, chances.double()) / photons).flatten()
 
 
 def impulse_noise(images: Tensor, rngs: Generators, share: float) -> Tensor:

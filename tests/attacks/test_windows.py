@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+from robustsign.attacks import changes
 from robustsign.attacks.stickers import placements
 from robustsign.attacks.windows import WindowedModel
 from robustsign.classifiers.cnn import plain_cnn
@@ -65,9 +66,11 @@ def stickered(image, patch, corners):
     return images
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(100))
 @torch.no_grad()
-def test_random_architectures_equal_brute_force(seed):
+def test_random_architectures_equal_brute_force(seed, monkeypatch):
+    if seed % 2:  # these networks are too narrow for it to be chosen
+        monkeypatch.setattr(changes, "pays_off", lambda *_: True)
     dice, _ = random.Random(seed), torch.manual_seed(seed)
     size, side, layers = (dice.randint(14, 24), dice.randint(14, 24)), dice.randint(1, 5), []
     maps = torch.rand(1, 3, *size)
@@ -84,7 +87,7 @@ def test_random_architectures_equal_brute_force(seed):
 
 
 @pytest.mark.parametrize(
-    ("make", "saving"), [(lambda: Encoder(64, 10), 4), (lambda: plain_cnn(8, 8), 2), (lambda: Fsr(8, 4), 1.3)]
+    ("make", "saving"), [(lambda: Encoder(64, 10), 8), (lambda: plain_cnn(8, 8), 2), (lambda: Fsr(8, 4), 1.3)]
 )
 @torch.no_grad()
 def test_our_models_need_less_arithmetic_on_windows(make, saving):

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import torch
 from robustsign.attacks import ascent
-from robustsign.attacks.ascent import Ascent, Box
+from robustsign.attacks.ascent import Ascent, Box, Progress
 from robustsign.attacks.harness import Batch, LinfBudget, Trial
 from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.square import square
@@ -13,6 +15,7 @@ from robustsign.attacks.target import Scorer, margin, rival_scores
 from torch import Tensor
 
 _NEAR_MISS = 0.3  # the share of its clean margin under which an image gets the longer attacks
+_CLEARLY_CLOSER = 0.97
 _MOMENTUM = 0.5
 
 
@@ -44,21 +47,28 @@ def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scor
     surrogates, repairs = repaired_surrogates(trial)
     if repairs:
         trial.note(trial.survivors(), repairs=repairs)
-    has_gradient = torch.zeros_like(trial.standing)
-    for surrogate in surrogates:
-        has_gradient |= _gradient_attacks(trial, surrogate, levels, effort)
+    progress = [_gradient_attacks(trial, surrogate, levels, effort) for surrogate in surrogates]
+    has_gradient = reduce(or_, (each.had_gradient for each in progress), torch.zeros_like(trial.standing))
     trial.note((trial.standing & ~has_gradient).nonzero()[:, 0], no_gradient=True)
+    trial.note(has_gradient.nonzero()[:, 0], tried_gradients=True)
     for helper in helpers:
+        trial.note(trial.survivors(), tried_transfer=True)
         steps = ascent.decaying(levels / 2, levels / 8, effort.steps)
         transfer = Ascent("transfer", ascent.log_odds_of_error, steps, 0.9, judge_every_step=True)
         transfer.run(trial, helper, Box.around(trial, trial.survivors(), levels))
+    if not (surrogates and trial.target.faithful):
+        square(trial, trial.target.judge, levels, effort.queries)
+        return
     # A repaired surrogate gives the judge's own scores from before they saturate.
-    scorer = surrogates[0] if surrogates and trial.target.faithful else trial.target.judge
-    square(trial, scorer, levels, effort.queries)
+    reached = square(trial, surrogates[0], levels, effort.queries)
+    # A blind search that gets closer than the gradient shows the gradient to mislead, even if it breaks nothing.
+    closer = reached < _CLEARLY_CLOSER * torch.stack([each.lowest_margin for each in progress]).amin(0)
+    for row in (trial.standing & has_gradient).nonzero():
+        trial.note(row, search_came_closer=bool(closer[row]))
 
 
-def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort) -> Tensor:
-    """Run the cascade's gradient attacks on one surrogate. Returns which images had a gradient."""
+def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort) -> Progress:
+    """The cascade's gradient attacks on one surrogate."""
     labels = trial.batch.labels
     with torch.no_grad():
         scores = scorer(trial.batch.images)
@@ -90,7 +100,7 @@ def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort)
     rows = near_misses()
     attack("longer", ascent.negative_margin, 4 * effort.steps, rows, "longer", best_aim)
     trial.note(rows[~trial.standing[rows]], late_in_cascade=True)
-    return has_gradient
+    return Progress(lowest, has_gradient)
 
 
 def check_unbounded(trial: Trial, attack: Callable[[Trial, int], None]) -> None:

@@ -34,16 +34,13 @@ def repaired_surrogates(trial: Trial) -> tuple[list[Scorer], list[str]]:
     scorers: list[Scorer] = []
     repairs: set[str] = set()
     for surrogate in trial.target.surrogates:
-        # Whether a gate's true gradient or its smoothed one leads further is unknown: try both.
-        for soften_gates in (False, True):
-            repaired = Repaired(surrogate, soften_gates)
-            if not repaired.works_on(trial.batch.images):
-                repaired.repairs.clear()
-            if not soften_gates:
-                scorers.append(repaired if repaired.repairs else surrogate)
-            elif "smoothed saturated gates" in repaired.repairs:
-                scorers.append(repaired)
-            repairs |= repaired.repairs
+        # A saturated gate or a cut may hide a gradient, or be part of a good one: try with and without.
+        careful, bold = Repaired(surrogate), Repaired(surrogate, bold=True)
+        made = [repaired.try_on(trial.batch.images) for repaired in (careful, bold)]
+        scorers.append(careful if made[0] else surrogate)
+        if made[1] - made[0]:
+            scorers.append(bold)
+        repairs |= made[0] | made[1]
     if trial.random and scorers:
         scorers = [_averaged(scorer) for scorer in scorers]
         repairs.add("averaged over randomness")
@@ -55,12 +52,12 @@ def _averaged(scorer: Scorer) -> Scorer:
 
 
 class Repaired:
-    def __init__(self, scorer: Scorer, soften_gates: bool = False) -> None:
-        self.scorer, self.soften_gates = scorer, soften_gates
+    def __init__(self, scorer: Scorer, bold: bool = False) -> None:
+        self.scorer, self.bold = scorer, bold
         self.repairs: set[str] = set()
 
     def __call__(self, images: Tensor) -> Tensor:
-        with _Smoothing(self.repairs, self.soften_gates, images.requires_grad) as smoothing:
+        with _Smoothing(self.repairs, self.bold, images.requires_grad) as smoothing:
             scores = self.scorer(images)
         raw = smoothing.unsquashed.get(scores)
         # Squashing along another axis than the classes' would not keep the order of the scores.
@@ -73,22 +70,22 @@ class Repaired:
         self.repairs.add("removed the final squashing of the scores")
         return raw
 
-    def works_on(self, images: Tensor) -> bool:
-        """Try the repair, which also fills `repairs`. A model may use an operation that it upsets."""
+    def try_on(self, images: Tensor) -> set[str]:
+        """The repairs that this makes: none where the model uses an operation that they upset."""
         try:
             with torch.enable_grad():
                 self(images.clone().requires_grad_())
         except (RuntimeError, TypeError):
-            return False
-        return True
+            return set()
+        return set(self.repairs)
 
 
 class _Smoothing(TorchFunctionMode):
     """Watches every torch call of one forward pass."""
 
-    def __init__(self, repairs: set[str], soften_gates: bool, wants_gradient: bool) -> None:
+    def __init__(self, repairs: set[str], bold: bool, wants_gradient: bool) -> None:
         super().__init__()
-        self.repairs, self.soften_gates, self.wants_gradient = repairs, soften_gates, wants_gradient
+        self.repairs, self.bold, self.wants_gradient = repairs, bold, wants_gradient
         self.unsquashed = WeakIdKeyDictionary()  # a result → the scores that it merely squashes
         self.smooth = WeakIdKeyDictionary()  # booleans or integers → the same values with a gradient
         self.voted_on = WeakIdKeyDictionary()  # the result of an argmax → its input
@@ -103,10 +100,10 @@ class _Smoothing(TorchFunctionMode):
         if name in _LEAVING_TORCH and isinstance(source, Tensor):
             return func(source.detach(), *args[1:], **kwargs)
         tracked = isinstance(source, Tensor) and source.requires_grad
-        if name == "set_grad_enabled" and self.wants_gradient and not args[0]:
+        if name == "set_grad_enabled" and self.bold and self.wants_gradient and not args[0]:
             self.repairs.add("reconnected a cut gradient")
             return None
-        if name == "detach" and tracked:
+        if name == "detach" and self.bold and tracked:
             self.repairs.add("reconnected a cut gradient")
             return source
         in_place = full_name == f"{name}_" and name in _ROUNDING | _SIGNS
@@ -149,7 +146,7 @@ class _Smoothing(TorchFunctionMode):
             return self._attach(result, source if binary else _soft_sign(source), "smoothed sign steps")
         if name in _COMPARISONS and len(args) == 2:
             return self._attach(result, _soft_sign(_COMPARISONS[name] * (source - args[1])) / 2, None)
-        if name in _GATES and self.soften_gates:
+        if name in _GATES and self.bold:
             saturated = _spread(source) > _SATURATED
             if saturated.any():
                 smooth = torch.where(saturated, _GATES[name] * _soft_sign(source), result)

@@ -14,10 +14,11 @@ _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # shares of the
 
 
 @torch.no_grad()
-def square(trial: Trial, scorer: Scorer, levels: int, queries: int) -> None:
-    rows = trial.survivors()
+def square(trial: Trial, scorer: Scorer, levels: int, queries: int) -> Tensor:
+    """Returns the lowest margin reached on each image of the batch."""
+    rows, lowest = trial.survivors(), torch.full_like(trial.standing, torch.inf, dtype=torch.float32)
     if not len(rows) or not queries:
-        return
+        return lowest
     box = Box.around(trial, rows, levels)
     low, high = box.low, box.high
     height, width = low.shape[2:]
@@ -25,7 +26,6 @@ def square(trial: Trial, scorer: Scorer, levels: int, queries: int) -> None:
     stripes = draw(rngs, lambda rng: rng.random((3, 1, width)), low) < 0.5
     dice = draw(rngs, lambda rng: rng.random((queries, 5)), low)  # a position and three signs
     best = torch.where(stripes, high, low)
-    best_lead = torch.full_like(rows, torch.inf, dtype=low.dtype)
     for query in range(queries):
         proposal = best
         if query:
@@ -38,13 +38,14 @@ def square(trial: Trial, scorer: Scorer, levels: int, queries: int) -> None:
         lead = margin(as_logits(scorer(images)), trial.batch.labels[rows])
         suspect = ~(lead > 0)
         trial.submit(rows[suspect], images[suspect], "square", step=query)
-        better = lead <= best_lead  # accepting ties lets the search cross plateaus
-        best, best_lead = torch.where(better[:, None, None, None], proposal, best), torch.fmin(lead, best_lead)
+        better = lead <= lowest[rows]  # accepting ties lets the search cross plateaus
+        best, lowest[rows] = torch.where(better[:, None, None, None], proposal, best), torch.fmin(lead, lowest[rows])
         standing = trial.standing[rows]
         if not standing.any():
-            return
+            break
         if not standing.all():
-            rows, low, high, dice, best, best_lead = (t[standing] for t in (rows, low, high, dice, best, best_lead))
+            rows, low, high, dice, best = (t[standing] for t in (rows, low, high, dice, best))
+    return lowest
 
 
 def _span(chance: Tensor, side: int, length: int) -> Tensor:

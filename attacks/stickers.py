@@ -1,6 +1,7 @@
 """Square stickers: an exhaustive search over positions, and ROA (Wu, Tong and Vorobeychik, 2020)."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import product
 
 import numpy as np
 import torch
@@ -44,7 +45,6 @@ def exhaustive(trial: Trial, scanner: Scanner, patches: Mapping[str, Tensor], ma
         whole_map = trial.batch.ids[row] in mapped
         corners, leads = _scan(trial, scanner, row, patches, whole_map)
         details = trial.outcomes[row].details
-        details["placements"] = len(corners)
         if whole_map:
             harmful = np.zeros(trial.target.size, bool)
             harmful[tuple(corners[~(leads > 0)].T.cpu().numpy())] = True
@@ -66,6 +66,8 @@ def _scan(
     batch, target = trial.batch, trial.target
     image, side = batch.images[row], next(iter(patches.values())).shape[1]
     corners = placements(target.size, side, None if batch.regions is None else batch.regions[row]).to(image.device)
+    if batch.regions is not None:
+        trial.outcomes[row].details["placements"] = len(corners)
     leads = image.new_full((len(corners),), torch.inf)
     length = chunk_length(target.size, side)
     for start in range(0, len(corners), length):
@@ -92,26 +94,21 @@ def optimised(trial: Trial, scanner: Scanner, side: int, positions: int, restart
     The position where an earlier search came closest is tried too.
     """
     surrogates, _ = repaired_surrogates(trial)
-    starts: dict[int, list[list[int]]] = {}
+    starts: list[tuple[int, list[int]]] = []
     for row in trial.survivors().tolist():
         corners, leads = _scan(trial, scanner, row, {"grey": plain_patch((128,) * 3, side)}, False)
         details = trial.outcomes[row].details
-        details["placements"] = len(corners)
-        starts[row] = _best_apart(corners, leads, positions, side)
-        if "closest" in details:
-            starts[row].append(details["closest"])
+        best = _best_apart(corners, leads, positions, side)
+        if details.get("closest") not in (None, *best):
+            best.append(details["closest"])
+        starts += [(row, corner) for corner in best]
     has_gradient = torch.zeros_like(trial.standing)
-    for restart in range(restarts):
-        loss = (ascent.log_odds_of_error, ascent.negative_margin)[restart % 2]
-        for rank in range(positions + 1):
-            for surrogate in surrogates:
-                chosen = {
-                    row: found[rank] for row, found in starts.items() if trial.standing[row] and rank < len(found)
-                }
-                if chosen:
-                    box = _sticker_box(trial, chosen, side, f"sticker {rank} {restart}" if restart else None)
-                    progress = Ascent("sticker_optimized", loss, _ROA_STEPS).run(trial, surrogate, box)
-                    has_gradient[box.rows] |= progress.had_gradient
+    for restart, surrogate in product(range(restarts), surrogates):
+        if starts := [(row, corner) for row, corner in starts if trial.standing[row]]:
+            box = _sticker_box(trial, starts, side, f"sticker {restart}" if restart else None)
+            loss = (ascent.log_odds_of_error, ascent.negative_margin)[restart % 2]
+            progress = Ascent("sticker_optimized", loss, _ROA_STEPS).run(trial, surrogate, box)
+            has_gradient[box.rows[progress.had_gradient]] = True
     trial.note((trial.standing & ~has_gradient).nonzero()[:, 0], no_gradient=True)
 
 
@@ -125,14 +122,14 @@ def _best_apart(corners: Tensor, leads: Tensor, count: int, side: int) -> list[l
     return best
 
 
-def _sticker_box(trial: Trial, corners: Mapping[int, list[int]], side: int, random_start: str | None) -> Box:
-    rows = torch.tensor(list(corners), device=trial.standing.device)
+def _sticker_box(trial: Trial, starts: Sequence[tuple[int, list[int]]], side: int, random_start: str | None) -> Box:
+    rows, corners = (torch.tensor(column, device=trial.standing.device) for column in zip(*starts, strict=True))
     clean = to_levels(trial.batch.images[rows])
     inside = torch.zeros_like(clean, dtype=torch.bool)
-    for mask, (top, left) in zip(inside, corners.values(), strict=True):
+    for mask, (top, left) in zip(inside, corners.tolist(), strict=True):
         mask[:, top : top + side, left : left + side] = True
     fill = torch.full_like(clean, 128)
     if random_start:
         fill = draw(trial.generators(rows, random_start), lambda rng: rng.uniform(0, 255, clean.shape[1:]), clean)
     low, high = clean.masked_fill(inside, 0), clean.masked_fill(inside, 255)
-    return Box(rows, low, high, fill.clamp(low, high), {"position": torch.tensor(list(corners.values()))})
+    return Box(rows, low, high, fill.clamp(low, high), {"position": corners})

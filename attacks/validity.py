@@ -19,6 +19,7 @@ class Check:
     counts: Callable[[bool, Details], Any]  # given an image's correctness and details
     complaint: str
     tolerant: bool = False
+    needs: str | None = None  # the detail that shows that it could be made; without that it is left out
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,15 @@ CHECKS = (
         ("linf_worst",),
         lambda _, details: details.get("attack") == "square",
         "a search without gradients broke {images} that the gradient attacks missed",
+        needs="tried_gradients",
+        tolerant=True,
+    ),
+    Check(
+        "gradients lead the right way",
+        ("linf_worst",),
+        lambda _, details: details.get("search_came_closer"),
+        "the gradients mislead: a search without them came closer to breaking {images}",
+        needs="search_came_closer",
         tolerant=True,
     ),
     Check(
@@ -56,6 +66,7 @@ CHECKS = (
         ("linf_worst",),
         lambda _, details: details.get("attack") == "transfer",
         "examples made for another model broke {images} that the gradient attacks missed",
+        needs="tried_transfer",
         tolerant=True,
     ),
     Check(
@@ -70,6 +81,7 @@ CHECKS = (
         ("linf_worst",),
         lambda _, details: details.get("late_in_cascade"),
         "more steps were still helping: {images} fell only to the longest attack",
+        needs="tried_gradients",
         tolerant=True,
     ),
     Check(
@@ -83,6 +95,7 @@ CHECKS = (
         _STICKERS,
         lambda correct, details: correct and details.get("placements") == 0,
         "the sticker fits nowhere on the sign in {images}",
+        needs="placements",
     ),
 )
 
@@ -92,7 +105,8 @@ def validate(condition: str, correct: Sequence[bool], details: Sequence[Details]
     own = [outcome for outcome in zip(correct, details, strict=True) if not outcome[1].get("inherited")]
     findings = []
     for check in CHECKS:
-        if condition.split(":")[0] in check.conditions:
+        was_made = check.needs is None or any(check.needs in noted for _, noted in own)
+        if condition.split(":")[0] in check.conditions and was_made:
             count = sum(bool(check.counts(*outcome)) for outcome in own)
             failed = any(correct) and (beyond_tolerance(count, len(correct)) if check.tolerant else count > 0)
             reason = check.complaint.format(images=_images(count)) if failed else ""
@@ -103,7 +117,7 @@ def validate(condition: str, correct: Sequence[bool], details: Sequence[Details]
 def compare_with(rival: str, extra_broken: int, images: int) -> Finding:
     """For an attack of whose survivors `rival` broke `extra_broken`."""
     failed = beyond_tolerance(extra_broken, images)
-    reason = f"{rival} broke {_images(extra_broken)} that this attack missed" if failed else ""
+    reason = f"the attack {rival} broke {_images(extra_broken)} that this attack missed" if failed else ""
     return Finding(f"not beaten by {rival}", not failed, extra_broken, reason)
 
 

@@ -10,6 +10,7 @@ import torch
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from robustsign.classifiers.errors import ModelError, check_model_size, first_line
+from robustsign.classifiers.onnx_rewriting import make_convertible
 from torch import Tensor, nn
 
 _INPUT_TYPES = {
@@ -18,7 +19,6 @@ _INPUT_TYPES = {
     "tensor(double)": "float64",
     "tensor(uint8)": "uint8",
 }
-_CONVERTIBLE_OPSET = 17  # onnx2torch knows few later versions of any operator
 _STEPS = {
     "Sign",
     "Round",
@@ -30,6 +30,7 @@ _STEPS = {
     "LessOrEqual",
     "Equal",
     "ArgMax",
+    "QuantizeLinear",
 }
 
 
@@ -87,45 +88,10 @@ class OnnxModel:
         model = onnx.load(self.path, format="protobuf")
         del model.graph.output[:]
         model.graph.output.append(onnx.ValueInfoProto(name=self.final_softmax_input() or self.output))
-        _free_batch_size(model, self.input_shape[0])
-        _lower_opset(model)
+        make_convertible(model, self.input_shape[0])
         with warnings.catch_warnings(action="ignore"):
             return convert(model).eval().requires_grad_(False).float()
 
 
 def _casts_to_integers(node: onnx.NodeProto) -> bool:
     return node.op_type == "Cast" and any(a.name == "to" and a.i != onnx.TensorProto.FLOAT for a in node.attribute)
-
-
-def _constants(model: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
-    from_nodes = {
-        n.output[0]: n.attribute[0].t
-        for n in model.graph.node
-        if n.op_type == "Constant" and n.attribute[0].name == "value"
-    }
-    return {tensor.name: tensor for tensor in model.graph.initializer} | from_nodes
-
-
-def _free_batch_size(model: onnx.ModelProto, batch: int | None) -> None:
-    """Exporters write a fixed batch size into each reshape. A 0 there keeps the incoming size."""
-    constants = _constants(model)
-    for index, node in enumerate(model.graph.node):
-        if node.op_type == "Reshape" and node.input[1] in constants and node.input[0] not in constants:
-            shape = onnx.numpy_helper.to_array(constants[node.input[1]]).copy()
-            del node.attribute[:]  # allowzero, which onnx2torch refuses
-            if len(shape) and shape[0] == batch:
-                shape[0] = 0
-                node.input[1] = f"free_shape_{index}"
-                model.graph.initializer.append(onnx.numpy_helper.from_array(shape, node.input[1]))
-
-
-def _lower_opset(model: onnx.ModelProto) -> None:
-    """Relabel a newer graph. Of the usual operators, only reductions have changed more than their types."""
-    opset = next(entry for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    if opset.version <= _CONVERTIBLE_OPSET:
-        return
-    opset.version, constants = _CONVERTIBLE_OPSET, _constants(model)
-    for node in model.graph.node:
-        if node.op_type.startswith("Reduce") and node.op_type != "ReduceSum" and len(node.input) == 2:
-            axes = onnx.numpy_helper.to_array(constants[node.input.pop()]).tolist()
-            node.attribute.append(onnx.helper.make_attribute("axes", axes))

@@ -66,6 +66,7 @@ class Schedule(Section):
     steps: Count = 1000
     batch_size: int = Field(default=32, ge=4)
     learning_rate: Positive = 2e-3
+    review_interval: Count = 100  # steps between entries in the log, and between checks of convergence
 
 
 class EncoderSettings(Schedule):

@@ -17,8 +17,6 @@ from robustsign.progress import progress
 from robustsign.settings import Schedule
 
 log = logging.getLogger(__name__)
-_REVIEWS = 40
-_STEPS_BETWEEN_REVIEWS = 50  # at least
 _SECONDS_BETWEEN_CHECKPOINTS = 10
 _WARM_UP = 100  # steps, at most
 _COOL_DOWN = 0.3  # the last share of the steps
@@ -66,7 +64,6 @@ def train(name: str, objective: Objective, schedule: Schedule, seed: int, checkp
     if record.steps:
         log.info("Resuming %s at step %d.", name, record.steps)
     started, saved = time.monotonic() - record.seconds, time.monotonic()
-    review_interval = max(_STEPS_BETWEEN_REVIEWS, schedule.steps // _REVIEWS)
     objective.train()
     with progress(f"Training {name}", schedule.steps, record.steps) as advance:
         while record.steps < schedule.steps and not record.converged:
@@ -84,7 +81,7 @@ def train(name: str, objective: Objective, schedule: Schedule, seed: int, checkp
                 )
             optimiser.step()
             record.steps += 1
-            if record.steps % review_interval == 0 or record.steps == schedule.steps:
+            if record.steps % schedule.review_interval == 0 or record.steps == schedule.steps:
                 record.history.append({"step": record.steps, "loss": loss.item(), **objective.eval().review()})
                 record.converged = objective.train().has_converged(record.history)
                 if checkpoint:

@@ -109,8 +109,10 @@ class Opener:
         try:
             with warnings.catch_warnings(action="ignore"):
                 converted = adapt(original.to_torch().to(self.device), preprocessing, probe, original.input_shape[0])
-                matching = agreement(converted(probe).softmax(1) if has_softmax else converted(probe), judge(probe))
-            if matching < 0.5:
+                twin = (lambda images: converted(images).softmax(1)) if has_softmax else converted
+                scores = twin(probe), judge(probe)
+            # Rounding can tip a graph's steps, which moves its scores a little.
+            if agreement(*scores, tolerance=0.1 if original.has_steps else 1e-2) < 0.5:
                 raise ModelError("the converted graph scores otherwise than onnxruntime")
         except Exception as error:  # onnx2torch raises all kinds
             target = Target(judge, size)
@@ -119,10 +121,9 @@ class Opener:
                 "plain stickers and gradient-free attacks only."
             )
         else:
-            # Where a graph has steps, rounding can tip one, so only the original is exact.
-            exact = matching == 1 and not original.has_steps and not converted.fixed_batch
-            twin = (lambda images: converted(images).softmax(1)) if has_softmax else converted
-            target = Target(judge, size, (converted,), faithful=matching == 1, twin=twin if exact else None)
+            faithful = agreement(*scores) == 1
+            exact = faithful and not original.has_steps and not converted.fixed_batch
+            target = Target(judge, size, (converted,), faithful=faithful, twin=twin if exact else None)
         sha256 = storage.file_digest(*original.files)
         card = {"source": str(path), "format": "ONNX", "sha256": sha256, "final_softmax": has_softmax, "notes": notes}
         stated = json.loads(original.metadata.get(EXPORT_KEY, "{}"))
@@ -187,9 +188,9 @@ def probe_images(size: Size) -> Tensor:
     return round_to_8_bits(blotches + 0.05 * torch.randn(blotches.shape, generator=generator))
 
 
-def agreement(found: Tensor, expected: Tensor) -> float:
+def agreement(found: Tensor, expected: Tensor, tolerance: float = 1e-3) -> float:
     """The share of images on which two sets of scores match, up to rounding."""
-    return ((found - expected).abs().amax(1) <= 1e-3 * expected.abs().amax(1)).float().mean().item()
+    return ((found - expected).abs().amax(1) <= tolerance * expected.abs().amax(1)).float().mean().item()
 
 
 def _watchable(judge: Adapted, probe: Tensor) -> Scorer:

@@ -135,7 +135,7 @@ def _walk(root: Path) -> Iterator[str]:
             if not name.startswith(".")
             and name.lower() not in _NOT_SAMPLES
             and (here / name).resolve() not in ancestors  # a link back up would never end
-            and not (here / name / ".lock").exists()  # one of our own run folders
+            and not any((here / name / own).exists() for own in (".lock", "outcomes.csv"))  # one of our own run folders
         )
         yield from (str(here / name) for name in sorted(files) if not name.startswith((".", "~$")))
 

@@ -23,7 +23,7 @@ class FilterVae(Objective):
     """Half of each batch is pairs; the other half trains the plain ControlVAE loss."""
 
     largest_gradient = 1000.0  # the loss is a sum over pixels
-    supervision = "pairs of images, without class labels"
+    supervision = "pairs of images (only the head sees class labels)"
     latent_kl: Tensor
     pair_shares: Tensor
     figures: Tensor
@@ -107,7 +107,7 @@ class FilterVae(Objective):
 class IndexedFilterVae(FilterVae):
     """More supervision: each pair says which factor changed, and that factor owns one latent."""
 
-    supervision = "pairs of images that name the changed factor, without class labels"
+    supervision = "pairs of images that name the changed factor (only the head sees class labels)"
 
     def __init__(self, data: TrainingSet, settings: EncoderSettings, seed: int) -> None:
         if not data.dataset.factors:

@@ -18,6 +18,7 @@ from robustsign import __version__, storage
 from robustsign.attacks import validity
 from robustsign.attacks.target import Scorer
 from robustsign.classes import outputs_of_classes
+from robustsign.data import gtsrb
 from robustsign.data.dataset import Dataset
 from robustsign.data.sampling import stratified_order, training_splits
 from robustsign.devices import describe_device
@@ -102,9 +103,10 @@ class Evaluation:
     def _name_outputs(self, subject: Subject) -> np.ndarray:
         """Each output's index in `classes`, which grows by the outputs that the data lacks. -1 stays -1."""
         known = {output: label for label, output in enumerate(subject.outputs.tolist())}
+        labels = subject.model.class_names or (gtsrb.CLASS_NAMES if self.dataset.layout.startswith("GTSRB") else ())
         for output in range(subject.model.outputs):
             if output not in known:
-                name = subject.model.class_names[output] if subject.model.class_names else str(output)
+                name = labels[output] if output < len(labels) else str(output)
                 self.classes += [name] * (name not in self.classes)
                 known[output] = self.classes.index(name)
         return np.array([known[output] for output in range(subject.model.outputs)] + [-1])

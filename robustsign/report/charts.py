@@ -30,7 +30,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-_MOST_LEAVES = 48
+_FULL_LEVELS = 3
 
 
 @contextmanager
@@ -64,31 +64,30 @@ def curves(series: Sequence[Sequence[Cell]], axis_label: str) -> bytes:
 
 
 def circuit(root: Node) -> bytes:
-    """The upper levels of a sum-product network, as many as fit. Leaves are numbered by their variable."""
+    """The top of a sum-product network, and its weightiest branch down to the leaves, numbered by variable."""
 
-    def leaves_within(node: Node, depth: int) -> int:
-        return sum(leaves_within(child, depth - 1) for child in children(node)) if depth and children(node) else 1
+    def pruned(node: Node, level: int, on_branch: bool) -> Node:
+        if "variable" in node:
+            return {"label": str(node["variable"] + 1), "below": [], "width": 1}
+        if level >= _FULL_LEVELS and not on_branch:
+            return {"label": "…", "below": [], "width": 1}
+        heaviest = int(np.argmax(node.get("weights", [1])))
+        below = [pruned(child, level + 1, on_branch and i == heaviest) for i, child in enumerate(children(node))]
+        return {"label": "+" if "sum" in node else "×", "below": below, "width": sum(one["width"] for one in below)}
 
-    depth = max(level for level in range(30) if level <= 1 or leaves_within(root, level) <= _MOST_LEAVES)
     with _axes(file := BytesIO(), (9, 3), (0.01, 0.03, 0.98, 0.94)) as axes:
 
         def draw(node: Node, level: int, left: float) -> float:
-            middle, below = left + leaves_within(node, depth - level) / 2, children(node) if level < depth else []
-            for child in below:
+            middle = left + node["width"] / 2
+            for child in node["below"]:
                 axes.plot([middle, draw(child, level + 1, left)], [-level, -level - 1], color="#999", linewidth=0.7)
-                left += leaves_within(child, depth - level - 1)
-            label = (
-                str(node["variable"] + 1) if "variable" in node else "…" if not below else "+" if "sum" in node else "×"
-            )
-            shape = {
-                "boxstyle": f"{'circle' if below else 'square'},pad=0.15",
-                "facecolor": "white" if below else "#d6e6f4",
-                "linewidth": 0.7,
-            }
-            axes.text(middle, -level, label, ha="center", va="center", fontsize=8, bbox=shape)
+                left += child["width"]
+            form, fill = ("circle", "white") if node["below"] else ("square", "#d6e6f4")
+            shape = {"boxstyle": f"{form},pad=0.15", "facecolor": fill, "linewidth": 0.7}
+            axes.text(middle, -level, node["label"], ha="center", va="center", fontsize=9, bbox=shape)
             return middle
 
-        draw(root, 0, 0)
+        draw(pruned(root, 0, True), 0, 0)
         axes.set_axis_off()
     return file.getvalue()
 

@@ -76,7 +76,9 @@ class Illustrations:
         for example in self.results.info.get("examples", []):
             by_condition.setdefault(example["condition"], []).append(example)
         chosen = []
-        for turn, examples in enumerate(reversed(by_condition.values())):
+        for turn, examples in enumerate(
+            by_condition[c] for c in reversed(self.results.headline()) if c in by_condition
+        ):
             by_model = [own for model in self.results.models if (own := [e for e in examples if e["model"] == model])]
             rotated = by_model[turn % len(by_model) :] + by_model[: turn % len(by_model)]
             chosen.append([e for group in zip_longest(*rotated) for e in group if e])

@@ -58,7 +58,7 @@ STEPS = {
 def test_repair_keeps_the_values_and_points_the_gradient_the_right_way(name):
     linear, pixels, _ = linear_problem(count=4)
     model, images = Disguised(linear, STEPS[name]), to_floats(pixels).requires_grad_()
-    scores = Repaired(model, soften_gates=True)(images)
+    scores = Repaired(model, bold=True)(images)
     assert torch.equal(scores, model(images))
     (gradient,) = torch.autograd.grad(scores[:, 0].sum(), images)
     assert (gradient.flatten(1).sign() == linear[1].weight[0].sign()).all()
@@ -100,12 +100,21 @@ def test_a_misleading_gradient_is_exposed_by_the_other_checks():
     linear, pixels, labels = linear_problem(count=30)
     model = Disguised(linear, lambda inner, images: inner(Reversed.apply(images)))
     row = (
-        robustsign.evaluate(model, (pixels, labels), "audit", only=["linf_worst"], eps=4 / 255, effort=0.05)
+        robustsign.evaluate(
+            model, (pixels, labels), "audit", only=["linf_worst"], eps=4 / 255, effort=0.05, curves=False
+        )
         .to_frame()
         .iloc[1]
     )
     assert (row.condition, row.status) == ("linf_worst", "unreliable")
     assert "a search without gradients broke" in row.reason
+
+
+def test_a_shattered_gradient_is_exposed_even_where_nothing_breaks():
+    linear, pixels, labels = linear_problem(count=30)
+    model = Disguised(linear, lambda inner, x: inner(x + 1e-4 * torch.sin(1e6 * x * torch.linspace(1, 2, 12))))
+    row = robustsign.evaluate(model, (pixels, labels), only="linf_worst", eps=1 / 255).to_frame().iloc[1]
+    assert row.status == "unreliable" and "the gradients mislead" in row.reason
 
 
 def test_a_named_surrogate_transfers_its_examples():

@@ -1,11 +1,14 @@
 """Every way to hand over a model gives the scores of the model itself, or a message that says what to do."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
 import torch
 from robustsign.attacks.pixels import to_floats
 from robustsign.classifiers import errors
+from onnxruntime.quantization import quantize_static
 from torch import nn
 
 import robustsign
@@ -70,6 +73,19 @@ def test_onnx_with_external_weights(tmp_path):
     (tmp_path / "weights.bin").unlink()
     with pytest.raises(ValueError, match=r"weights\.bin, which is missing"):
         robustsign.load_model(path)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_quantised_graph_is_attacked_as_well_as_its_float_original(tmp_path, per_channel):
+    pixels, example = random_pixels(30), torch.zeros(1, 3, 12, 12)
+    original = save_onnx(small_cnn(), tmp_path / "m.onnx", example, input_names=["x"], opset_version=13)
+    batches = iter({"x": image[None].contiguous().numpy()} for image in to_floats(pixels))
+    reader = SimpleNamespace(get_next=lambda: next(batches, None))
+    quantize_static(original, tmp_path / "q.onnx", reader, per_channel=per_channel)
+    data = pixels, own_answers(small_cnn(), pixels)
+    table = robustsign.evaluate([original, tmp_path / "q.onnx"], data, only="linf_worst", eps=2 / 255).to_frame()
+    floating, quantised = table.query("bound == 'upper'").itertuples()
+    assert quantised.status == "ok" and 0 < quantised.correct <= floating.correct < 25
 
 
 def test_a_graph_that_cannot_be_converted_still_gets_gradient_free_threats(tmp_path):
@@ -144,7 +160,7 @@ def save_program(model, path):
 @pytest.mark.parametrize(("name", "save"), [("m.pt", save_script), ("m.pt2", save_program)])
 def test_formats_that_can_run_code_need_trust_and_are_repaired_too(tmp_path, name, save):
     linear, pixels, labels = linear_problem(count=12)
-    save(Disguised(linear, DISGUISES["rounded input"][0]), tmp_path / name)
+    save(Disguised(linear, lambda model, x: (1e4 * model((x * 255).round() / 255)).softmax(1)), tmp_path / name)
     with pytest.raises(ValueError, match="--trust"):
         robustsign.load_model(tmp_path / name)
     results = robustsign.evaluate(tmp_path / name, (pixels, labels), "pgd", trust=True, eps=3 / 255, effort=0.3)

@@ -16,9 +16,9 @@ from robustsign.encoders.filters import kl_to_prior
 from robustsign.settings import EncoderSettings, SpeedSettings
 from robustsign.training import train
 
-_PEER_STEPS = 1200
+_PEER_STEPS = 800
 _PEER_RATES = (1e-4, 1e-3)  # the paper's, and a faster one; the peer gets the better
-_OUR_BUDGETS = (300, 400, 500, 600, 800, 1000, 1200, 1600)
+_OUR_BUDGETS = (200, 300, 400, 500, 600, 800, 1200)
 
 
 def _data(setup: Setup) -> TrainingSet:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 from robustsign.classifiers.spn import Node, Spn
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 _INDEPENDENT_BELOW = 0.3  # the dependence under which variables are split by a product node
@@ -53,6 +52,8 @@ def _independent_groups(rows: Tensor) -> Tensor:
 
     Dependence is the largest correlation between the first three powers of two columns.
     """
+    from scipy.sparse.csgraph import connected_components
+
     values = rows.double().numpy()
     spread = values.std(0)
     standard = (values - values.mean(0)) / np.where(spread > 1e-9, spread, np.inf)

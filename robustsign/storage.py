@@ -93,14 +93,14 @@ def check_version(path: Path, kind: str, version: object) -> None:
         )
 
 
-def damaged(path: Path, to_delete: Path | None = None) -> InputError:
+def damaged(path: Path, to_move: Path | None = None) -> InputError:
     """Datasets and models are folders that are made as a whole."""
     whole = (
         path.parent if path.stem in ("dataset", "model", "encoder", "weights", "images", "masks", "labels") else path
     )
     return InputError(
         f"{path} is missing, truncated or damaged. Restore it from a copy, "
-        f"or delete {to_delete or whole} and repeat the command that made it."
+        f"or move {to_move or whole} out of the way and repeat the command that made it."
     )
 
 

@@ -1,7 +1,9 @@
 """The commands and their help. The work is in `stages` and `tools`, imported when a command runs."""
 
 import inspect
+import sys
 from collections.abc import Callable
+from io import TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -179,4 +181,6 @@ def selftest(context: "Context") -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every console has ≤
     app(prog_name="robustsign")

@@ -70,6 +70,10 @@ def _print_figures(results: Results) -> None:
         print_table(("condition", "n", *models), rows)
         say("")
     say("Accuracy with its 95% interval. ≤ marks an attack's figure: a better attack may exist.")
+    for model in results.models:
+        if mean := results.mean_corruption_error(model):
+            interval = span((mean["ci_low"], mean["ci_high"]))
+            say(f"Mean corruption error of {model}: {percent(mean['error'])} ({interval}), n = {mean['n']}.")
     for figures in headline.values():
         for figure in figures.values():
             if figure.status != "ok":

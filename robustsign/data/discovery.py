@@ -21,6 +21,7 @@ class Listing:
     layout: str
     entries: list[Entry]  # with paths that can be opened as they are
     unlabelled: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def list_table(table: Path) -> Listing:
@@ -58,7 +59,8 @@ def list_folder(root: Path) -> Listing:
             f"Found no labelled images in {root} ({len(tree.images)} images in all). {' '.join(refusals[:1])} "
             "Put each class in a folder of its own, or add a CSV file with the columns path and label."
         )
-    return Listing(root, layout, entries, unlabelled)
+    notes = [f"{refusal} The folder names are used as labels." for refusal in refusals[:1] if not listed]
+    return Listing(root, layout, entries, unlabelled, notes)
 
 
 def _no_table_beside(image: str, tree: "_Tree") -> bool:

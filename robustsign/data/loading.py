@@ -16,7 +16,7 @@ from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.discovery import Listing, list_folder, list_table
 from robustsign.data.labels import number_classes, settle_splits
 from robustsign.data.photos import BadPhotoError, open_photo
-from robustsign.data.rendered import open_rendered
+from robustsign.data.rendered import is_rendered, open_rendered
 from robustsign.data.tables import Entry
 from robustsign.errors import InputError, some
 from robustsign.progress import progress
@@ -32,7 +32,7 @@ def open_dataset(source: str | Path, crop: str = "none", skip_bad: bool = False)
     if not path.exists():
         raise InputError(f"There is no dataset at {path}.")
     absolute = Path(os.path.normpath(path.absolute()))
-    if rendered := [folder for folder in (path, path / "dataset") if (folder / "images.npy").exists()]:
+    if rendered := [folder for folder in (path, path / "dataset") if is_rendered(folder)]:
         dataset = open_rendered(rendered[0])
     elif path.is_dir():
         dataset = _read_photos(list_folder(absolute), skip_bad)
@@ -67,6 +67,7 @@ def _read_photos(listing: Listing, skip_bad: bool) -> Dataset:
     is_gtsrb = gtsrb.is_layout(listing.root, [entry.path for entry in entries])
     labels, names, ids = number_classes([entry.label for entry in entries], gtsrb.CLASS_NAMES if is_gtsrb else ())
     splits, notes = settle_splits([entry.split for entry in entries])
+    notes += listing.notes
     if bad:
         notes.append(f"Unreadable or missing images were skipped ({len(bad)}): {some(bad)}.")
     if listing.unlabelled:

@@ -105,6 +105,11 @@ def _render_job(job: tuple[int, int, RenderSettings]) -> tuple[np.ndarray, np.nd
     return render_sign(SIGNS[sign], list(COLOURS.values())[colour], _angles(settings).tolist(), settings.size)
 
 
+def is_rendered(folder: Path) -> bool:
+    """Also where one of its files is missing, so that the message can name that."""
+    return sum((folder / name).exists() for name in (*_ARRAYS, "dataset.json")) >= len(_ARRAYS)
+
+
 def open_rendered(folder: Path) -> Dataset:
     description = storage.read_json(folder / "dataset.json", "dataset")
     images, masks, labels = (_mapped(folder / name) for name in _ARRAYS)

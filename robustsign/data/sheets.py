@@ -18,7 +18,7 @@ def tiled(images: np.ndarray) -> np.ndarray:
 
 def png(image: np.ndarray) -> bytes:
     file = BytesIO()
-    Image.fromarray(image).save(file, "PNG")
+    Image.fromarray(image).save(file, "PNG", compress_level=1)
     return file.getvalue()
 
 

@@ -78,7 +78,7 @@ def _entry(cells: dict[str, str], where: str) -> Entry:
     split = split_named(cells.get("split", ""))
     if "split" in cells and split is None:
         raise InputError(f"{where} has the split '{cells['split']}'. Use train, val or test.")
-    numbers = [whole_number(cells.get(name, "")) for name in _GEOMETRY]
-    # Width and height are optional: an ROI is then checked against the image alone.
-    geometry = None if None in numbers[2:] else tuple(number or 0 for number in numbers)
+    # Without columns for width and height, an ROI is checked against the image alone.
+    numbers = [whole_number(cells.get(name, "" if name.startswith("roi") else "0")) for name in _GEOMETRY]
+    geometry = None if None in numbers else tuple(number or 0 for number in numbers)
     return Entry(cells["path"].replace("\\", "/"), cells["label"], split, cells.get("group") or None, geometry)

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
-from sklearn.metrics import mutual_info_score
 from torch import Tensor, nn
 
 from robustsign.attacks.pixels import to_bytes
@@ -17,6 +15,9 @@ _TRAVERSAL_STEPS = 12
 
 def choose_latents(means: np.ndarray, relevant: np.ndarray, factors: Mapping[str, np.ndarray]) -> dict[str, int]:
     """One latent per factor, by mutual information; without factors, every relevant latent."""
+    from scipy.optimize import linear_sum_assignment
+    from sklearn.metrics import mutual_info_score
+
     if not factors:
         return {f"latent {index}": int(index) for index in np.flatnonzero(relevant | ~relevant.any())}
     binned = [np.digitize(column, np.histogram_bin_edges(column, _BINS)[1:-1]) for column in means.T]

@@ -62,7 +62,7 @@ class _Collector:
 
     def _keep(self, image: np.ndarray, *parts: object) -> str:
         path = "/".join(re.sub(r"[^\w+-]", "_", str(part), flags=re.ASCII)[:80] for part in parts) + ".png"
-        self.results.pictures.setdefault(path, png(image))
+        self.results.pictures[path] = png(image)
         return path
 
     def _folder(self, subject: Subject) -> str:
@@ -70,8 +70,10 @@ class _Collector:
 
     def _clean(self, subject: Subject, image: int) -> str:
         target = subject.model.target
-        pixels = self.runner.dataset.pixels([image], target.size, target.resize)[0]
-        return self._keep(pixels, "examples", f"clean-{target.size[0]}x{target.size[1]}-{target.resize}", image)
+        path = f"examples/clean-{target.size[0]}x{target.size[1]}-{target.resize}/{image}.png"
+        if path not in self.results.pictures:
+            self.results.pictures[path] = png(self.runner.dataset.pixels([image], target.size, target.resize)[0])
+        return path
 
     def _save_example(self, figure: Figure, subject: Subject, row: int, example: np.ndarray) -> None:
         image = int(figure.images[row])

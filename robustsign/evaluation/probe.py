@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import torch
-from scipy.stats import binomtest
+from scipy.special import bdtr
 from torch import Tensor
 
 from robustsign.attacks.harness import Batch
@@ -24,7 +24,7 @@ def preprocessing_warnings(model: Model, batch: Batch) -> list[str]:
     others = {advice: right(images) for advice, images in _alternatives(model, batch.images)}
     for advice, other in sorted(others.items(), key=lambda item: -int(item[1].sum())):
         won, lost = int((other & ~stated).sum()), int((stated & ~other).sum())
-        if won - lost >= 0.05 * len(stated) and binomtest(won, won + lost, alternative="greater").pvalue < 0.01:
+        if won - lost >= 0.05 * len(stated) and bdtr(lost, won + lost, 0.5) < 0.01:  # a sign test
             warnings.append(
                 f"{model.name} scores {other.float().mean():.0%} {advice}, against {accuracy:.0%} as stated, "
                 f"on {len(stated)} images. Nothing was switched: check the model's preprocessing."

@@ -5,6 +5,7 @@ import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -66,15 +67,15 @@ def save_results(results: Results, folder: Path) -> None:
 
 
 def _set_aside_others(folder: Path, key: str) -> None:
-    if (folder / "results.json").exists() and (
-        earlier := storage.read_json(folder / "results.json", "results")["key"]
-    ) != key:
+    """Other results are kept, and so is anything else that has one of their names."""
+    present = [name for name in _FILES if (folder / name).exists()]
+    earlier = read_info(folder)["key"] if "results.json" in present else uuid4().hex
+    if present and earlier != key:
         shelf = folder / "superseded" / f"results-{earlier[:12]}"
         shelf.mkdir(parents=True, exist_ok=True)
-        for name in _FILES:
-            if (folder / name).exists():
-                storage.remove(shelf / name)
-                (folder / name).rename(shelf / name)
+        for name in present:
+            storage.remove(shelf / name)
+            (folder / name).rename(shelf / name)
         log.warning("The earlier results were made with other settings. They are kept in %s.", shelf)
 
 

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import special, stats
+from scipy import special  # not scipy.stats, whose import takes a second
 
 _TAIL = 0.025
 _MOST_IMAGES = 10**7
@@ -54,7 +54,7 @@ def paired_p_value(first: np.ndarray, second: np.ndarray, groups: np.ndarray) ->
     chances = np.ones(1)  # of each sum of the differences that fall to the first model
     for size, count in zip(*np.unique(np.abs(differences[differences != 0]), return_counts=True), strict=True):
         spread = np.zeros(size * count + 1)
-        spread[::size] = stats.binom.pmf(np.arange(count + 1), count, 0.5)
+        spread[::size] = np.diff(special.bdtr(np.arange(count + 1), count, 0.5), prepend=0)
         chances = np.convolve(chances, spread)
     smaller = min(differences[differences > 0].sum(), -differences[differences < 0].sum())
     return min(1.0, 2 * float(chances[: smaller + 1].sum()))

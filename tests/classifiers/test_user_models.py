@@ -6,13 +6,13 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from onnxruntime.quantization import quantize_static
 from robustsign.attacks.pixels import to_floats
 from robustsign.classifiers import errors
-from onnxruntime.quantization import quantize_static
 from torch import nn
 
 import robustsign
-from robustsign.evaluation.selftest import DISGUISES, Disguised, linear_problem, truly_robust
+from robustsign.evaluation.selftest import Disguised, linear_problem, truly_robust
 from tests.helpers import own_answers, random_pixels, save_onnx, small_cnn
 
 IMAGES = to_floats(random_pixels(7))

@@ -115,6 +115,12 @@ def test_failing_pictures_cost_no_results(tmp_path, monkeypatch):
     assert len((tmp_path / "results.csv").read_text().splitlines()) == 1 + 1 + 5 + 1
 
 
+def test_saving_into_a_folder_with_files_of_the_same_names_keeps_them(tmp_path):
+    mine = save_photo(tmp_path / "examples/mine.png").read_bytes()
+    robustsign.evaluate(ColourModel(), (colour_pixels([0, 1]), [0, 1]), only="clean").save(tmp_path)
+    assert next(tmp_path.glob("superseded/*/examples/mine.png")).read_bytes() == mine
+
+
 def test_two_runs_are_compared_or_refused(tmp_path):
     labels = np.arange(60) % 3
     data, brittle = (colour_pixels(labels), labels), nn.Sequential(ColourModel(), nn.Hardtanh(-9, 9.2))

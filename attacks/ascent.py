@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from math import cos, pi
 
 import torch
+from torch import Tensor
+from torch.nn import functional
+
 from robustsign.attacks.harness import Trial
 from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.randomness import draw
 from robustsign.attacks.target import Scorer, margin, own_score, rival_scores
-from torch import Tensor
-from torch.nn import functional
 
 # From scores, true classes and aimed-at classes to one value per image, which the attack raises.
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]

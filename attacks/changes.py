@@ -9,9 +9,10 @@ from itertools import product
 from math import prod
 
 import torch
-from robustsign.attacks.boxes import Boxes, Pair, Window, pixel_rows, size_of
 from torch import Tensor
 from torch.nn import functional
+
+from robustsign.attacks.boxes import Boxes, Pair, Window, pixel_rows, size_of
 
 _PRODUCTS_PER_STORE = 24  # storing and summing a number takes about as long as this many multiplications
 

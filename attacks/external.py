@@ -4,11 +4,12 @@ import inspect
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+
 from robustsign.attacks import ascent
 from robustsign.attacks.ascent import Ascent, Box
 from robustsign.attacks.harness import Trial
 from robustsign.attacks.target import Scorer
-from torch import Tensor, nn
 
 
 class AsModule(nn.Module):

@@ -6,10 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
+
 from robustsign.attacks.pixels import round_to_8_bits, to_bytes, to_levels
 from robustsign.attacks.randomness import Generators, generators
 from robustsign.attacks.target import Target, decide
-from torch import Tensor
 
 
 @dataclass

@@ -6,13 +6,14 @@ from functools import reduce
 from operator import or_
 
 import torch
+from torch import Tensor
+
 from robustsign.attacks import ascent
 from robustsign.attacks.ascent import Ascent, Box, Progress
 from robustsign.attacks.harness import Batch, LinfBudget, Trial
 from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.square import square
 from robustsign.attacks.target import Scorer, margin, rival_scores
-from torch import Tensor
 
 _NEAR_MISS = 0.3  # the share of its clean margin under which an image gets the longer attacks
 _CLEARLY_CLOSER = 0.97

@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from robustsign.attacks.harness import Trial
-from robustsign.attacks.target import Scorer, decide
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakIdKeyDictionary
+
+from robustsign.attacks.harness import Trial
+from robustsign.attacks.target import Scorer, decide
 
 _ROUNDING = {"round", "floor", "ceil", "trunc", "fix"}
 _SIGNS = {"sign", "sgn"}

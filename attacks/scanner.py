@@ -3,10 +3,11 @@
 from math import ceil
 
 import torch
+from torch import Tensor
+
 from robustsign.attacks.boxes import paste, size_of
 from robustsign.attacks.target import Scorer, Target, split_stages
 from robustsign.attacks.windows import WindowedModel
-from torch import Tensor
 
 LATTICE = 4  # px between the positions that are tried together
 _PIXELS_PER_CHUNK = 2**21

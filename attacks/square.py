@@ -3,11 +3,12 @@
 from bisect import bisect_left
 
 import torch
+from torch import Tensor
+
 from robustsign.attacks.ascent import Box
 from robustsign.attacks.harness import Trial
 from robustsign.attacks.randomness import draw
 from robustsign.attacks.target import Scorer, margin
-from torch import Tensor
 
 _FIRST_AREA = 0.8  # the share of the image that the first squares cover
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # shares of the queries

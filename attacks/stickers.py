@@ -5,6 +5,9 @@ from itertools import product
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
+
 from robustsign.attacks import ascent
 from robustsign.attacks.ascent import Ascent, Box
 from robustsign.attacks.boxes import paste
@@ -15,8 +18,6 @@ from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.scanner import LATTICE, TOLERANCE, Scanner, chunk_length
 from robustsign.attacks.square import as_logits
 from robustsign.attacks.target import margin
-from torch import Tensor
-from torch.nn import functional
 
 _LATTICE_TURNS = torch.tensor([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]])  # Bayer's order
 _ROA_STEPS = [0.05 * 255] * 30

@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from robustsign.attacks import changes
-from robustsign.attacks.boxes import Boxes, Pair, Window, size_of
-from robustsign.attacks.target import Scorer
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_aggregate
+
+from robustsign.attacks import changes
+from robustsign.attacks.boxes import Boxes, Pair, Window, size_of
+from robustsign.attacks.target import Scorer
 
 aten = torch.ops.aten
 _SLIDING = {aten.convolution.default, aten.max_pool2d_with_indices.default, aten.avg_pool2d.default}

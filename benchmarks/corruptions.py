@@ -7,12 +7,12 @@ from multiprocessing.pool import Pool
 
 import numpy as np
 import torch
-from robustsign.attacks.corruptions.engine import corrupt
-from robustsign.attacks.corruptions.tables import NAMES
-from robustsign.attacks.pixels import to_bytes, to_floats
 
 import robustsign
 from benchmarks.common import Row, Setup
+from robustsign.attacks.corruptions.engine import corrupt
+from robustsign.attacks.corruptions.tables import NAMES
+from robustsign.attacks.pixels import to_bytes, to_floats
 
 _IMAGES, _BATCH = 1000, 125
 

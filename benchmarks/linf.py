@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from robustsign.attacks.external import AsModule
-from robustsign.attacks.harness import Batch, LinfBudget, Trial
-from robustsign.attacks.pixels import to_floats
 from torch import Tensor
 
 import robustsign
 from benchmarks.common import Row, Setup
+from robustsign.attacks.external import AsModule
+from robustsign.attacks.harness import Batch, LinfBudget, Trial
+from robustsign.attacks.pixels import to_floats
 from robustsign.data.dataset import Dataset
 from robustsign.evaluation.conditions import Attack
 from robustsign.evaluation.shards import Shard, Task, Worker

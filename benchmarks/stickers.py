@@ -5,16 +5,16 @@ from functools import partial
 
 import torch
 import torchvision
-from robustsign.attacks.boxes import paste
-from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.scanner import TOLERANCE, Scanner, chunk_length
-from robustsign.attacks.stickers import placements, plain_patch
-from robustsign.attacks.target import Scorer, Target
 from torch import Tensor
 
 import robustsign
 from benchmarks.common import Row, Setup
 from benchmarks.linf import plain_32
+from robustsign.attacks.boxes import paste
+from robustsign.attacks.pixels import to_floats
+from robustsign.attacks.scanner import TOLERANCE, Scanner, chunk_length
+from robustsign.attacks.stickers import placements, plain_patch
+from robustsign.attacks.target import Scorer, Target
 from robustsign.data.dataset import Dataset
 from robustsign.model import Model
 

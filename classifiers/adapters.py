@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from robustsign.attacks.target import Scorer
-from robustsign.classifiers.errors import ModelError, first_line
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
+
+from robustsign.attacks.target import Scorer
+from robustsign.classifiers.errors import ModelError, first_line
 
 _LUMA = (0.299, 0.587, 0.114)
 

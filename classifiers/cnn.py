@@ -1,7 +1,8 @@
 """The plain convolutional network that serves as the control."""
 
-from robustsign.classifiers.layers import Centre, conv_block
 from torch import nn
+
+from robustsign.classifiers.layers import Centre, conv_block
 
 WORKING_SIZE = 32
 

@@ -1,10 +1,11 @@
 """Feature Separation and Recalibration (Kim et al., 2023) after ResNet-18's last stage."""
 
 import torch
-from robustsign.classifiers.cnn import WORKING_SIZE
-from robustsign.classifiers.layers import Centre, conv_block
 from torch import Tensor, nn
 from torch.nn import functional
+
+from robustsign.classifiers.cnn import WORKING_SIZE
+from robustsign.classifiers.layers import Centre, conv_block
 
 _TEMPERATURE = 0.1
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from robustsign.classifiers.cnn import WORKING_SIZE
-from robustsign.classifiers.layers import Centre, conv_block
 from torch import Tensor, nn
 from torch.nn import functional
+
+from robustsign.classifiers.cnn import WORKING_SIZE
+from robustsign.classifiers.layers import Centre, conv_block
 
 _ERROR_COST = 20  # how much worse a rule's harmful error is than its harmless one
 _SOFTNESS = 4  # the temperature of the soft votes

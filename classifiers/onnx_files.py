@@ -9,9 +9,10 @@ import onnxruntime
 import torch
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
+from torch import Tensor, nn
+
 from robustsign.classifiers.errors import ModelError, check_model_size, first_line
 from robustsign.classifiers.onnx_rewriting import make_convertible
-from torch import Tensor, nn
 
 _INPUT_TYPES = {
     "tensor(float)": "float32",

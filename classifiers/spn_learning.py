@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from robustsign.classifiers.spn import Node, Spn
 from torch import Tensor
+
+from robustsign.classifiers.spn import Node, Spn
 
 _INDEPENDENT_BELOW = 0.3  # the dependence under which variables are split by a product node
 _FLOOR = 0.05  # the least deviation of a leaf, as a share of its variable's

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 from robustsign.classifiers.errors import ModelError, check_model_size, first_line
 
 _HAND_OVER = (

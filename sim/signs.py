@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from PIL import Image
+
 from robustsign.sim.canvas import Canvas, Colour, Point, arc
 from robustsign.sim.lettering import write
 

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pybullet
 from PIL import Image
+
 from robustsign.sim.canvas import EXTENT, Colour
 from robustsign.sim.signs import OUTLINES, Sign
 

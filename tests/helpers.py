@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
-from robustsign.attacks.harness import Batch, Trial
-from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.target import Target
 from torch import nn
 from typer.testing import CliRunner
 
+from robustsign.attacks.harness import Batch, Trial
+from robustsign.attacks.pixels import to_floats
+from robustsign.attacks.target import Target
 from robustsign.cli.app import app
 
 TINY = Path(__file__).with_name("tiny.toml")

@@ -2,11 +2,12 @@
 
 import numpy as np
 import torch
+from scipy import ndimage
+from torch import Tensor
+
 from robustsign.attacks.corruptions.filters import gaussian_matrix, pad, separable, streak, zoom_matrix
 from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.randomness import Generators, draw
-from scipy import ndimage
-from torch import Tensor
 
 
 def defocus_blur(images: Tensor, rngs: Generators, radius: float, smoothing: float) -> Tensor:

@@ -6,11 +6,12 @@ from io import BytesIO
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
+from torch.nn.functional import grid_sample
+
 from robustsign.attacks.corruptions.filters import gaussian_matrix, separable
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.randomness import Generators, draw
-from torch import Tensor
-from torch.nn.functional import grid_sample
 
 
 def brightness(images: Tensor, rngs: Generators, gain: float) -> Tensor:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
+
 from robustsign.attacks.corruptions import blur, digital, noise, weather
 from robustsign.attacks.corruptions.tables import TABLES
 from robustsign.attacks.pixels import round_to_8_bits, to_bytes, to_floats
 from robustsign.attacks.randomness import Generators, generators
-from torch import Tensor
 
 CORRUPTIONS: dict[str, Callable[..., Tensor]] = {
     "gaussian_noise": noise.gaussian_noise,

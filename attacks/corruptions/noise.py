@@ -4,11 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 import torch
+from torch import Tensor
+
 from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.randomness import Generators, draw
 
 _QUANTILES = 4096
-from torch import Tensor
 
 
 def gaussian_noise(images: Tensor, rngs: Generators, sigma: float) -> Tensor:

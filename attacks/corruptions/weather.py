@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
+
 from robustsign.attacks.corruptions.filters import separable, streak, zoom_matrix
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.randomness import Generators, draw
-from torch import Tensor
 
 
 def snow(

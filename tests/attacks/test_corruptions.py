@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from robustsign.attacks.corruptions import blur, engine
-from robustsign.attacks.corruptions.tables import NAMES, TABLES, headline_severity
-from robustsign.attacks.pixels import to_bytes, to_floats
-from robustsign.attacks.randomness import generators
 from scipy import ndimage, stats
 from skimage import color, data, transform
 
 import robustsign
+from robustsign.attacks.corruptions import blur, engine
+from robustsign.attacks.corruptions.tables import NAMES, TABLES, headline_severity
+from robustsign.attacks.pixels import to_bytes, to_floats
+from robustsign.attacks.randomness import generators
 
 DETERMINISTIC = ("defocus_blur", "zoom_blur", "brightness", "contrast", "pixelate", "jpeg_compression")
 RANDOM = [name for name in NAMES if name not in DETERMINISTIC]

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
+
 from robustsign.attacks import external, linf, stickers
 from robustsign.attacks.harness import LinfBudget, OverBudgetError, StickerBudget
 from robustsign.attacks.scanner import Scanner
 from robustsign.attacks.square import square
-
 from tests.helpers import own_answers, random_pixels, small_cnn, trial_for
 
 BLACK = {"black": stickers.plain_patch((0, 0, 0), 2)}

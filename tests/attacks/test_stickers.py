@@ -3,13 +3,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch import nn
+
 from robustsign.attacks import stickers
 from robustsign.attacks.harness import StickerBudget
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.scanner import Scanner
 from robustsign.attacks.target import Target, TwoStage, decide_all
-from torch import nn
-
 from robustsign.evaluation.selftest import linear_problem, truly_robust
 from tests.helpers import own_answers, random_pixels, small_cnn, trial_for
 

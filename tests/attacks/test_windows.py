@@ -4,14 +4,14 @@ import random
 
 import pytest
 import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
 from robustsign.attacks import changes
 from robustsign.attacks.stickers import placements
 from robustsign.attacks.windows import WindowedModel
 from robustsign.classifiers.cnn import plain_cnn
 from robustsign.classifiers.fsr import Fsr
-from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
-
 from robustsign.encoders.networks import Encoder
 
 

@@ -1,12 +1,12 @@
 import pytest
 import torch
 import torchvision
-from robustsign.classifiers.fsr import Fsr, resnet18_stages
-from robustsign.classifiers.kemlp import Kemlp, Rule
-from robustsign.classifiers.layers import fold_batch_norms
 from torch import nn
 
 from robustsign.baselines.perturbations import with_linf_noise, with_sticker
+from robustsign.classifiers.fsr import Fsr, resnet18_stages
+from robustsign.classifiers.kemlp import Kemlp, Rule
+from robustsign.classifiers.layers import fold_batch_norms
 from tests.helpers import small_cnn
 
 RULES = [

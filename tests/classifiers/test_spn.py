@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+
 from robustsign.classifiers.spn import Spn, count_nodes
 from robustsign.classifiers.spn_learning import export, learn_circuit, learn_classifier
 

@@ -7,11 +7,11 @@ import onnx
 import pytest
 import torch
 from onnxruntime.quantization import quantize_static
-from robustsign.attacks.pixels import to_floats
-from robustsign.classifiers import errors
 from torch import nn
 
 import robustsign
+from robustsign.attacks.pixels import to_floats
+from robustsign.classifiers import errors
 from robustsign.evaluation.selftest import Disguised, linear_problem, truly_robust
 from tests.helpers import own_answers, random_pixels, save_onnx, small_cnn
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
-from robustsign.attacks.corruptions.tables import NAMES
-from robustsign.attacks.pixels import to_floats
 
 import robustsign
+from robustsign.attacks.corruptions.tables import NAMES
+from robustsign.attacks.pixels import to_floats
 from robustsign.evaluation.selftest import run_selftest
 from tests.helpers import TINY, cli, figures, random_pixels
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from robustsign.attacks.pixels import to_floats
 
 import robustsign
 from robustsign import storage, training
+from robustsign.attacks.pixels import to_floats
 from robustsign.run import Run
 from tests.helpers import TINY, class_folders, cli, figures, save_photo
 

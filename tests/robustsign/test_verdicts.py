@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from robustsign.attacks.validity import Finding
 
 import robustsign
+from robustsign.attacks.validity import Finding
 from robustsign.evaluation.requirements import Requirement
 from robustsign.evaluation.results import Figure
 from robustsign.evaluation.verdicts import judge

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from robustsign.sim.signs import COLOURS, SIGNS
-from robustsign.sim.studio import render_sign
 
 from robustsign.data.sheets import tiled
 from robustsign.settings import load_settings
+from robustsign.sim.signs import COLOURS, SIGNS
+from robustsign.sim.studio import render_sign
 
 ANGLES = (-0.2, 0, 0.196)
 

@@ -16,6 +16,7 @@ from robustsign.attacks.square import square
 from robustsign.attacks.target import Scorer, margin, rival_scores
 
 _NEAR_MISS = 0.3  # the share of its clean margin under which an image gets the longer attacks
+_MOST_TARGETS = 9
 _CLEARLY_CLOSER = 0.97
 _MOMENTUM = 0.5
 
@@ -70,36 +71,48 @@ def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scor
 
 def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort) -> Progress:
     """The cascade's gradient attacks on one surrogate."""
-    labels = trial.batch.labels
+    labels, faithful = trial.batch.labels, trial.target.faithful
     with torch.no_grad():
         scores = scorer(trial.batch.images)
-    rivals = rival_scores(scores, labels).argsort(dim=1, descending=True, stable=True)[:, :-1]
+    rivals = rival_scores(scores, labels).argsort(dim=1, descending=True, stable=True)[:, :-1][:, :_MOST_TARGETS]
     clean_margin = margin(scores, labels)
-    # Per image, the lowest margin so far and the rival that was aimed at to reach it.
-    lowest, best_aim = clean_margin.clone(), rivals[:, 0].clone()
-    has_gradient = torch.zeros_like(trial.standing)
+    lowest, has_gradient = clean_margin.clone(), torch.zeros_like(trial.standing)
+    lowest_by_aim = torch.full_like(scores, torch.inf)
 
-    def attack(name: str, loss: ascent.Loss, steps: int, rows: Tensor, start: str | None, aims: Tensor) -> None:
-        run = Ascent(name, loss, ascent.decaying(levels, levels / 20, steps), _MOMENTUM).run
-        progress = run(trial, scorer, Box.around(trial, rows, levels, start), aims[rows])
+    def attack(
+        name: str, loss: ascent.Loss, steps: int, rows: Tensor, start: str | None, aims: Tensor = labels
+    ) -> None:
+        # Long attacks begin with steps across the whole ball, which short ones have no time to recover from.
+        sizes = ascent.decaying(levels * (2 if steps > effort.steps else 1), levels / 20, steps)
+        progress = Ascent(name, loss, sizes, _MOMENTUM).run(
+            trial, scorer, Box.around(trial, rows, levels, start), aims[rows]
+        )
         has_gradient[rows] |= progress.had_gradient
-        best_aim[rows] = torch.where(progress.lowest_margin < lowest[rows], aims[rows], best_aim[rows])
         lowest[rows] = torch.fmin(lowest[rows], progress.lowest_margin)
+        if aims is not labels:
+            lowest_by_aim[rows, aims[rows]] = torch.fmin(lowest_by_aim[rows, aims[rows]], progress.lowest_margin)
 
     def near_misses() -> Tensor:
-        far = (lowest > _NEAR_MISS * clean_margin) & trial.target.faithful
-        return (trial.standing & ~far).nonzero()[:, 0]
+        """All survivors, where the surrogate's margin says nothing of the judge's."""
+        return (trial.standing & ~((lowest > _NEAR_MISS * clean_margin) & faithful)).nonzero()[:, 0]
 
-    attack("cross_entropy", ascent.log_odds_of_error, effort.steps, trial.survivors(), None, best_aim)
-    attack("margin", ascent.negative_margin, effort.steps, trial.survivors(), "margin", best_aim)
-    for aims in rivals.T[: effort.targets]:
-        attack("targeted", ascent.targeted_margin, max(1, effort.steps // 2), trial.survivors(), None, aims)
+    attack("cross_entropy", ascent.log_odds_of_error, effort.steps, trial.survivors(), None)
+    attack("margin", ascent.negative_margin, effort.steps, trial.survivors(), "margin")
+    # The rival that is easiest to reach is often not among those that score highest on the clean image.
+    aimed_at = rivals.T if faithful else rivals.T[: effort.targets]
+    for rank, aims in enumerate(aimed_at):
+        rows = trial.survivors() if rank < effort.targets else near_misses()
+        attack("targeted", ascent.targeted_margin, max(1, effort.steps // 2), rows, None, aims)
+    easiest = lowest_by_aim.argsort(dim=1, stable=True).T[: len(aimed_at)]
     for restart in range(effort.restarts):
-        for loss in (ascent.targeted_margin, ascent.log_odds_of_error):
-            attack("restart", loss, 2 * effort.steps, near_misses(), f"{loss.__name__} {restart}", best_aim)
+        aims = easiest[restart % len(easiest)]
+        attack("restart", ascent.targeted_margin, 3 * effort.steps, near_misses(), f"targeted {restart}", aims)
+        attack("restart", ascent.log_odds_of_error, 2 * effort.steps, near_misses(), f"untargeted {restart}")
     # What only this last and longest attack breaks shows that more steps were still helping.
     rows = near_misses()
-    attack("longer", ascent.negative_margin, 4 * effort.steps, rows, "longer", best_aim)
+    attack(
+        "longer", ascent.targeted_margin, (6 if faithful else 4) * effort.steps, rows, "longer", lowest_by_aim.argmin(1)
+    )
     trial.note(rows[~trial.standing[rows]], late_in_cascade=True)
     return Progress(lowest, has_gradient)
 

@@ -44,7 +44,7 @@ def train_encoder(run: Run, data: TrainingSet, settings: Settings) -> None:
     latents = choose_latents(
         means.cpu().numpy(), relevant, {name: values[data.train.indices] for name, values in factors.items()}
     )
-    log.info("The heads read these latents: %s.", ", ".join(f"{name} = {index}" for name, index in latents.items()))
+    log.info("The heads read these latents: %s.", latents if factors else list(latents.values()))
     columns = list(latents.values())
     picture = png(traversals(vae.decoder, means, columns[:_MOST_TRAVERSALS]))
     for head in missing:

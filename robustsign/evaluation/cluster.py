@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import sys
 import threading
 import warnings
@@ -51,11 +52,9 @@ class Parcel:
         return cls(settings, files, "" if model.is_ours else model.files[0].name)
 
     def open(self, device: str) -> Model:
-        import cloudpickle
-
         opener = Opener(self.settings, choose_device(device), trust=True)  # the sender has already opened it
         if self.pickled:
-            return opener.open(cloudpickle.loads(self.pickled))
+            return opener.open(pickle.loads(self.pickled))
         with TemporaryDirectory() as folder:
             for name, content in self.files.items():
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
@@ -96,14 +95,15 @@ class Cargo:
     version: str = __version__
 
 
-def _run_shard(cargo: Cargo, shard: Shard) -> list[Finished]:
+def _run_shard(cargo: Cargo, shard: bytes) -> list[Finished]:
+    """The shard comes pickled: unpickling a converted model traces it, which must wait its turn too."""
     if cargo.version != __version__:
         raise RunError(f"A worker has robustsign {__version__}, not {cargo.version}. Install the same everywhere.")
     with _turn:
         if cargo.key not in _current:
             _current.clear()
             _current[cargo.key] = Worker([parcel.open(cargo.device) for parcel in cargo.parcels])
-        return list(_current[cargo.key]([shard]))
+        return list(_current[cargo.key]([pickle.loads(shard)]))
 
 
 def _unchanged(value: Any) -> Any:
@@ -113,6 +113,7 @@ def _unchanged(value: Any) -> Any:
 @contextmanager
 def connected(address: str, models: Sequence[Model], device: str) -> Iterator[Executor]:
     try:
+        import cloudpickle
         import distributed
     except ImportError as error:
         raise InputError('--scheduler needs an extra: run pip install ".[cluster]" in the project.') from error
@@ -125,7 +126,7 @@ def connected(address: str, models: Sequence[Model], device: str) -> Iterator[Ex
         ) from error
 
     def execute(shards: Iterable[Shard]) -> Iterator[Finished]:
-        waiting, running = iter(shards), distributed.as_completed(loop=client.loop)
+        waiting, running = map(cloudpickle.dumps, shards), distributed.as_completed(loop=client.loop)
         while True:
             room = _SHARDS_PER_WORKER * max(1, len(client.nthreads())) - running.count()
             running.update(

@@ -84,13 +84,17 @@ def test_the_cifar_table_against_pillow_skimage_and_scipy():
     hsv = color.rgb2hsv(floats)
     hsv[..., 2] = (hsv[..., 2] + 0.7).clip(max=1)
     image.save(jpeg := BytesIO(), "JPEG", quality=40)
-    zooms = [transform.warp(floats, lambda xy, z=z: (xy - 31.5) / z + 31.5) for z in np.linspace(1, 1.25, 26)]
+    zooms = []
+    for factor in np.arange(1, 1.255, 0.01):
+        kept = int(np.ceil(64 / factor))
+        middle = slice((64 - kept) // 2, (64 - kept) // 2 + kept)
+        zooms.append(ndimage.zoom(floats[middle, middle], (factor, factor, 1), order=1, mode="nearest")[:64, :64])
     assert np.abs(ours("brightness") - 255 * color.hsv2rgb(hsv)).max() <= 0.51
     assert np.abs(ours("contrast") - 255 * (0.15 * floats + 0.85 * floats.mean((0, 1)))).max() <= 0.51
     assert np.abs(ours("defocus_blur") - 255 * ndimage.uniform_filter(floats, (3, 3, 1), mode="mirror")).max() <= 0.51
     assert np.array_equal(ours("pixelate"), image.resize((28, 28), Image.BOX).resize((64, 64), Image.NEAREST))
     assert np.array_equal(ours("jpeg_compression"), Image.open(jpeg))
-    assert np.abs(ours("zoom_blur") - 255 * np.mean([floats, *zooms], 0)).mean() < 2.5  # the crops are whole pixels
+    assert np.abs(ours("zoom_blur") - 255 * np.mean([floats, *zooms], 0)).max() <= 0.51
 
 
 def test_the_cifar_elastic_against_skimage_and_scipy():

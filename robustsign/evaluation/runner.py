@@ -63,7 +63,8 @@ class Runner:
     def run(self, execute: Executor, sample: str, count: int | None) -> None:
         """The conditions of one sample, on its first `count` images."""
         teams = [self._tasks(team, sample) for team in _grouped(self.subjects, lambda s: _shared_by(s, sample))]
-        images = {task: self.subjects[task.model].order[:count] for team in teams for task in team}
+        # In the order of the data, so that files are read and the store is written front to back.
+        images = {task: np.sort(self.subjects[task.model].order[:count]) for team in teams for task in team}
         finished = {task: self.store.finished(task.job, images[task]) for task in images}
         shards = (shard for team in teams if team for shard in self._shards(team, images[team[0]], finished))
         total, already = sum(map(len, finished.values())), sum(int(done.sum()) for done in finished.values())

@@ -30,7 +30,6 @@ def _fresh(data: TrainingSet, settings: EncoderSettings) -> FilterVae:
     return FilterVae(data, settings, 0).to(data.device)
 
 
-@torch.no_grad()
 def _validation_loss(vae: FilterVae) -> float:
     """Squared error plus KL. Errors are taken at 32 px, at which our decoder draws, and scaled to 64 px."""
 
@@ -43,7 +42,7 @@ def _validation_loss(vae: FilterVae) -> float:
             means, log_variances
         ).sum(1)
 
-    return torch.cat([losses(vae.data.val.images(rows)) for rows in vae.data.val.all_rows()]).mean().item()
+    return vae.data.val.surveyed(losses).mean().item()
 
 
 def _plain_loop(data: TrainingSet, rate: float) -> FilterVae:

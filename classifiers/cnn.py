@@ -2,13 +2,13 @@
 
 from torch import nn
 
-from robustsign.classifiers.layers import Centre, conv_block
+from robustsign.classifiers.layers import Centre, Normalise, conv_block
 
 WORKING_SIZE = 32
 
 
-def plain_cnn(classes: int, width: int) -> nn.Sequential:
-    layers: list[nn.Module] = [Centre(WORKING_SIZE)]
+def plain_cnn(classes: int, width: int, normalised: bool = False) -> nn.Sequential:
+    layers: list[nn.Module] = [(Normalise if normalised else Centre)(WORKING_SIZE)]
     for inputs, outputs in ((3, width), (width, 2 * width), (2 * width, 4 * width)):
         layers += [conv_block(inputs, outputs), conv_block(outputs, outputs), nn.MaxPool2d(2)]
     features = 4 * width * (WORKING_SIZE // 8) ** 2

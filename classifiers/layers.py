@@ -2,8 +2,11 @@
 
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+_FLOOR = 0.02
 
 
 class Centre(nn.Module):
@@ -16,6 +19,26 @@ class Centre(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         factor = images.shape[-1] // self.side if self.side else 1
         return (functional.avg_pool2d(images, factor) if factor > 1 else images) * 4 - 2
+
+
+class Normalise(nn.Module):
+    """Keeps each pixel's difference from its surroundings, at one spread per image, whatever the light and haze."""
+
+    blur: Tensor
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.centre = Centre(side)
+        # As a matrix, which is several times faster than pooling: the mean of the pixels up to four away.
+        near = ((torch.arange(side)[:, None] - torch.arange(side)).abs() <= side // 8).float()
+        self.register_buffer("blur", near / near.sum(1, keepdim=True), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = self.centre(images).contiguous()
+        detail = images - self.blur @ images @ self.blur.T
+        # The floor keeps a nearly blank image from being blown up into noise.
+        scaled = detail * (detail.square().mean((1, 2, 3), keepdim=True) + _FLOOR**2).rsqrt()
+        return scaled.contiguous(memory_format=torch.channels_last)
 
 
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:

@@ -26,10 +26,10 @@ from robustsign.user_models import Opener
 ModelSource = Model | str | Path | Callable[..., Any]
 
 
-def load_dataset(path: str | Path, *, crop: str = "none", skip_bad: bool = False) -> Dataset:
-    """Open a rendered dataset, a folder of photos, a CSV file of paths and labels, or an npz file."""
-    settings = validated(DataSettings, {"crop": crop, "skip_bad": skip_bad}, "argument")
-    return open_dataset(path, settings.crop, settings.skip_bad)
+def load_dataset(path: str | Path, *, crop: str = "none", skip_bad: bool = False, variant: str | None = None) -> Dataset:
+    """Open a rendered dataset, a folder of photos, a CSV file of paths and labels, an npz file or a benchmark set."""
+    settings = validated(DataSettings, {"crop": crop, "skip_bad": skip_bad, "variant": variant}, "argument")
+    return open_dataset(path, settings.crop, settings.skip_bad, settings.variant)
 
 
 def load_model(
@@ -75,7 +75,7 @@ def evaluate(
     settings = load_settings(Path(config) if config else None, overrides)
     if isinstance(data, tuple):
         data = from_arrays(*(part.cpu() if isinstance(part, Tensor) else part for part in data))
-    dataset = data if isinstance(data, Dataset) else open_dataset(data, settings.data.crop, settings.data.skip_bad)
+    dataset = data if isinstance(data, Dataset) else load_dataset(data, **settings.data.model_dump(include={"crop", "skip_bad", "variant"}))
     if settings.data.crop == "roi" and not dataset.crop:
         raise InputError("This dataset is already open without the crop. Pass crop='roi' to load_dataset.")
     opener = Opener(settings.model, choose_device(settings.device), trust, dataset)

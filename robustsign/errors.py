@@ -12,6 +12,10 @@ class RunError(RuntimeError):
     """The input was fine, but the work could not be done."""
 
 
+class DivergedError(RunError):
+    """A training's loss is no longer finite."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     known = list(known)
     close = get_close_matches(name.lower(), known, 1)

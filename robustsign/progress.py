@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from multiprocessing import parent_process
 
 from rich.console import Console
 from rich.markup import escape
@@ -14,10 +15,25 @@ console = Console(stderr=True, highlight=False, soft_wrap=True)
 _SECONDS_BETWEEN_LINES = 15
 
 
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        console.print(
+            "Warning: " * warning + record.getMessage(), style="yellow" if warning else None, markup=False, emoji=False
+        )
+
+
+def show_log(level: int) -> None:
+    logger = logging.getLogger("robustsign")
+    logger.handlers, logger.propagate = [_ConsoleHandler()], False
+    logger.setLevel(level)
+
+
 @contextmanager
 def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yields a function that takes the amount of work just done."""
-    if console.is_terminal and log.isEnabledFor(logging.INFO):
+    # Workers write lines, as their bars would overwrite each other.
+    if console.is_terminal and log.isEnabledFor(logging.INFO) and not parent_process():
         with Progress(console=console, transient=True) as bar:
             task = bar.add_task(escape(description), total=total, completed=done)
             yield lambda amount: bar.advance(task, amount)

@@ -19,7 +19,7 @@ from robustsign.classifiers.layers import fold_batch_norms
 from robustsign.classifiers.spn import Spn
 from robustsign.data.training_set import TrainingSet
 from robustsign.devices import describe_device
-from robustsign.encoders.networks import Encoder
+from robustsign.encoders.networks import Encoder, HardenedEncoder
 from robustsign.errors import InputError
 from robustsign.model import Model
 from robustsign.settings import Schedule
@@ -37,12 +37,13 @@ def _vae(spec: Spec, classes: int, side: int) -> nn.Module:
         if spec["head"] == "spn"
         else NETWORK_HEADS[spec["head"]](len(latents), classes)
     )
-    return TwoStage(Encoder(side, spec["latents"]), LatentHead(latents, head))
+    width = spec.get("hardened_width")
+    return TwoStage(HardenedEncoder(spec["latents"], width) if width else Encoder(side, spec["latents"]), LatentHead(latents, head))
 
 
 ARCHITECTURES: dict[str, Callable[[Spec, int, int], nn.Module]] = {
     "vae": _vae,
-    "cnn": lambda spec, classes, _: plain_cnn(classes, spec["width"]),
+    "cnn": lambda spec, classes, _: plain_cnn(classes, spec["width"], spec.get("normalised", False)),
     "fsr": lambda spec, classes, _: Fsr(classes, spec["width"]),
     "kemlp": lambda spec, classes, _: Kemlp(
         classes, spec["width"], [Rule(**r) for r in spec["rules"]], spec["segmented"]
@@ -69,10 +70,8 @@ def training_summary(
     }
 
 
-@torch.no_grad()
 def save_model(folder: Path, network: nn.Module, card: Spec, data: TrainingSet, pictures: Mapping[str, bytes]) -> None:
-    answers = torch.cat([decide(network(data.val.images(rows))) for rows in data.val.all_rows()])
-    accuracy = (answers == data.val.labels).float().mean().item()
+    accuracy = (decide(data.val.surveyed(network)) == data.val.labels[data.val.survey()]).float().mean().item()
     with storage.atomically(folder) as partial:
         storage.write_tensors(partial / "weights.safetensors", "model", network.state_dict())
         for name, picture in pictures.items():

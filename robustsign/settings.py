@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from robustsign.errors import InputError, unknown
 from robustsign.text import name_key, read_toml, with_plain_keys
@@ -17,7 +17,7 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     return [value] if isinstance(value, int | float) else value
@@ -31,7 +31,7 @@ def _fraction(value: Any) -> Any:
 
 
 def _size(value: Any) -> Any:
-    sides = _listed(value.lower().replace("x", ",") if isinstance(value, str) else value)
+    sides = listed(value.lower().replace("x", ",") if isinstance(value, str) else value)
     return [*sides, *sides] if isinstance(sides, list | tuple) and len(sides) == 1 else sides
 
 
@@ -40,7 +40,7 @@ Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
-Names = Annotated[list[str], BeforeValidator(_listed)]
+Names = Annotated[list[str], BeforeValidator(listed)]
 Side = Annotated[int, Field(ge=1, le=MAX_INPUT_SIDE)]
 
 
@@ -59,6 +59,7 @@ class DataSettings(Section):
     path: str | None = None
     crop: Annotated[Literal["none", "roi"], Caseless] = "none"
     skip_bad: bool = False
+    variant: Annotated[Literal["coloured", "oval"], Caseless] | None = None  # of dSprites or our sprites
     training_size: Literal[32, 64] | None = None  # of our own models: 64 for renders and 32 for photos
 
 
@@ -70,11 +71,13 @@ class Schedule(Section):
 
 
 class EncoderSettings(Schedule):
-    method: Annotated[Literal["filter-vae", "filter-vae-indexed"], Caseless] = "filter-vae"
+    method: Annotated[str, BeforeValidator(lambda name: name_key(name).replace("_", "-"))] = "filter-vae"
     learning_rate: Positive = 3e-3
     encoder_rate: Positive = 0.2  # the encoder's learning rate, as a share of the decoder's
     latents: Annotated[int, Field(ge=3, le=64)] | None = None  # 10, or 32 for data without factors
     decoder: Annotated[Literal["gated", "convolutional"], Caseless] = "gated"
+    likelihood: Annotated[Literal["gaussian", "bernoulli"], Caseless] = "gaussian"
+    pair_changes: Annotated[Literal["one", "random"], Caseless] = "one"  # how many factors differ in a pair
     pair_share: float = Field(default=0.1, gt=0, le=1)  # pairs per training image
     gate: Annotated[Literal["relative", "paper"], Caseless] = "relative"
     alpha: Weight = 0.2  # the KL from which a latent is relevant
@@ -87,12 +90,24 @@ class EncoderSettings(Schedule):
     beta_min: Weight = 0.05
     integral_gain: Positive = 0.002
     surplus_cost: Weight = 10  # extra KL weight on latents beyond the number of factors
+    beta: Positive | None = None  # 4 in beta-vae-h, 6 in beta-tcvae, and 1 in the Ada methods and sw-vae
+    capacity: Positive = 25  # the KL that beta-vae-b ends at
+    capacity_weight: Positive = 1000
+    tc_weight: Weight = 10  # γ of FactorVAE and of the methods that build on it
+    discriminator_width: Count = 256
+    sparsity: Weight = 0.1  # η of bf-vae-0, and η_S of bf-vae-2 and rf-vae
+    decision: Weight = 0.1  # their η_H
+    components: Count = 10  # of the prior of factor-vae-mog
+
+    @property
+    def is_hardened(self) -> bool:
+        return self.method.endswith("-hardened")
 
 
 class HeadSettings(Schedule):
     batch_size: int = Field(default=256, ge=4)
     learning_rate: Positive = 1e-2
-    latents: Annotated[Literal["factors", "relevant"], Caseless] = "factors"
+    latents: Annotated[Literal["factors", "relevant", "learned"], Caseless] = "factors"
     spn_smallest_slice: int = Field(default=30, ge=2)  # of rows that LearnSPN still splits
 
 
@@ -111,6 +126,28 @@ class KemlpSettings(BaselineSettings):
     rules: str | None = None
     distrust: Share = 0.5  # β: the share of main votes that are randomised when rule weights are fitted
     sticker_candidates: Count = 4  # positions that DOA compares
+
+
+class HardeningSettings(BaselineSettings):
+    """The one recipe of filter-vae-hardened and cnn-hardened."""
+
+    batch_size: int = Field(default=48, ge=4)
+    learning_rate: Positive = 4e-3
+    width: Count = 16
+    until_converged: bool = False
+    refilter_share: Share = 0.6  # of the varied half of a batch
+    noise_share: Share = 1 / 3  # of a batch; with the next two, at most 1
+    sticker_share: Share = 1 / 3
+    mask_share: Share = 1 / 4
+    noise_levels: Positive = 10
+    sticker_side: int = Field(default=6, ge=1, le=32)
+    mask_candidates: Count = 3
+
+    @model_validator(mode="after")
+    def _shares_fit(self) -> Self:
+        if self.noise_share + self.sticker_share + self.mask_share > 1 + 1e-9:
+            raise ValueError("noise_share, sticker_share and mask_share add up to more than 1")
+        return self
 
 
 class AttackSettings(Section):
@@ -145,8 +182,8 @@ class ModelSettings(Section):
     input_range: Literal[1, 255] | None = None  # 1, or 255 for a graph that takes bytes
     resize: Annotated[Literal["bilinear", "bicubic"], Caseless] = "bilinear"
     image_size: Annotated[tuple[Side, Side], BeforeValidator(_size)] | None = None
-    mean: Annotated[list[float], BeforeValidator(_listed)] = [0]
-    std: Annotated[list[Positive], BeforeValidator(_listed)] = [1]
+    mean: Annotated[list[float], BeforeValidator(listed)] = [0]
+    std: Annotated[list[Positive], BeforeValidator(listed)] = [1]
     bgr: bool = False
     layout: Annotated[Literal["nchw", "nhwc"], Caseless] | None = None
     classes: str | list[str] | None = None
@@ -163,6 +200,7 @@ class Settings(Section):
     profile: str = "quick"
     seed: int = Field(default=0, ge=0, lt=2**32)
     device: Annotated[str, Caseless] = "auto"
+    workers: Count | None = None  # processes that render or train side by side; one per core
     render: RenderSettings = RenderSettings()
     data: DataSettings = DataSettings()
     encoder: EncoderSettings = EncoderSettings()
@@ -170,6 +208,7 @@ class Settings(Section):
     cnn: BaselineSettings = BaselineSettings()
     kemlp: KemlpSettings = KemlpSettings()
     fsr: FsrSettings = FsrSettings()
+    hardening: HardeningSettings = HardeningSettings()
     speed: SpeedSettings = SpeedSettings()
     attack: AttackSettings = AttackSettings()
     model: ModelSettings = ModelSettings()
@@ -177,17 +216,20 @@ class Settings(Section):
 
 def load_settings(config: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:
     """`overrides` has the shape of a config file. Its None values are flags that were not given."""
-    given = _merged(_read_config(config) if config else {}, overrides or {})
+    given = merged(read_config(config) if config else {}, overrides or {})
     profiles = read_toml(Path(__file__).with_name("assets") / "profiles.toml")
     profile = name_key(given.get("profile", "quick"))
     if profile not in profiles:
         raise unknown("profile", profile, profiles)
-    return validated(Settings, _merged(profiles[profile], given | {"profile": profile}), "setting")
+    return validated(Settings, merged(profiles[profile], given | {"profile": profile}), "setting")
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
+    return with_files_beside(path, with_plain_keys(read_toml(path)))
+
+
+def with_files_beside(path: Path, config: dict[str, Any]) -> dict[str, Any]:
     """Files that a config names are looked for beside it first, wherever the command is run from."""
-    config = with_plain_keys(read_toml(path))
     for section, key in (
         ("data", "path"),
         ("kemlp", "rules"),
@@ -203,14 +245,14 @@ def _read_config(path: Path) -> dict[str, Any]:
     return config
 
 
-def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
     for key, value in changes.items():
-        if isinstance(value, dict) and isinstance(merged.get(key, {}), dict):
-            merged[key] = _merged(merged.get(key, {}), value)
+        if isinstance(value, dict) and isinstance(result.get(key, {}), dict):
+            result[key] = merged(result.get(key, {}), value)
         elif value is not None:
-            merged[key] = value
-    return merged
+            result[key] = value
+    return result
 
 
 S = TypeVar("S", bound=Section)
@@ -226,7 +268,7 @@ def validated(section: type[S], values: Any, what: str) -> S:
         if problem["type"] == "extra_forbidden":
             raise unknown(what, name, _names(section)) from None
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        value = f" = {problem['input']!r}" if name and problem["type"] != "missing" else ""
+        value = f" = {problem['input']!r}" if name and not isinstance(problem["input"], dict) else ""
         raise InputError(f"Bad {what} {name}{value}: {reason}.".replace(" :", ":")) from None
 
 

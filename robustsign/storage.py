@@ -14,7 +14,7 @@ from robustsign.errors import InputError
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSIONS = {"run": 1, "dataset": 1, "model": 1, "encoder": 1, "checkpoint": 1, "outcomes": 1, "results": 1}
+FORMAT_VERSIONS = dict.fromkeys(("run", "dataset", "model", "encoder", "checkpoint", "outcomes", "results", "trial"), 1)
 
 
 @contextmanager

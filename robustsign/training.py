@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from robustsign import storage
-from robustsign.errors import RunError
+from robustsign.errors import DivergedError
 from robustsign.progress import progress
 from robustsign.settings import Schedule
 
@@ -75,7 +75,7 @@ def train(name: str, objective: Objective, schedule: Schedule, seed: int, checkp
             loss.backward()
             norm = nn.utils.clip_grad_norm_(objective.parameters(), objective.largest_gradient)
             if not (loss + norm).isfinite():
-                raise RunError(
+                raise DivergedError(
                     f"Training {name} diverged at step {record.steps + 1}: the loss is no longer finite. "
                     "Lower its learning_rate in a --config file, or try another --seed."
                 )

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robustsign import hardening
 from robustsign.baselines.perturbations import recropped, with_linf_noise, with_sticker
 from robustsign.baselines.rules import rules_for
 from robustsign.classifiers.fsr import Fsr
 from robustsign.classifiers.kemlp import Kemlp
 from robustsign.data.training_set import TrainingSet
-from robustsign.settings import BaselineSettings, KemlpSettings
+from robustsign.settings import BaselineSettings, HardeningSettings, KemlpSettings
 from robustsign.training import Objective, Review
 
 _CLEAN_STEPS = 100  # adversarial training fine-tunes a model that has first learnt the clean task
@@ -72,6 +73,23 @@ class Plain(Objective):
         return torch.optim.AdamW(self.parameters(), learning_rate, (0.9, 0.99), weight_decay=0.05, fused=True)
 
 
+class Hardened(Plain):
+    """The recipe of filter-vae-hardened, without latents."""
+
+    supervision = hardening.SUPERVISION
+    settings: HardeningSettings
+
+    @staticmethod
+    def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:
+        return {"name": "cnn", "width": settings.width, "normalised": True}
+
+    def loss(self, done: float) -> Tensor:
+        rows = self.data.train.random_rows(self.settings.batch_size)
+        labels = self.data.train.labels[rows]
+        views = hardening.disturbed(self.network.eval(), self.data.train.images(rows), labels, self.settings, done)
+        return functional.cross_entropy(self.network.train()(views), labels)
+
+
 class FsrTraining(Plain):
     supervision = "class labels, on PGD examples"
     network: Fsr
@@ -119,10 +137,8 @@ class KemlpAdvTrain(Plain):
 
     def finish(self) -> None:
         val = self.data.val
-        with torch.no_grad():
-            main = torch.cat([self.network.main(val.images(rows)).argmax(1) for rows in val.all_rows()])
-            fired = torch.cat([self.network.sensors(val.images(rows)) > 0 for rows in val.all_rows()])
-        self.network.fit_weights(main, fired.float(), val.labels, self.settings.distrust)
+        main, fired = val.surveyed(self.network.main).argmax(1), val.surveyed(self.network.sensors) > 0
+        self.network.fit_weights(main, fired.float(), val.labels[val.survey()], self.settings.distrust)
 
 
 class KemlpDoa(KemlpAdvTrain):
@@ -140,4 +156,6 @@ BASELINES: dict[str, tuple[type[Plain], str]] = {
     "kemlp-advtrain": (KemlpAdvTrain, "kemlp"),
     "kemlp-doa": (KemlpDoa, "kemlp"),
     "fsr": (FsrTraining, "fsr"),
+    "cnn-hardened": (Hardened, "hardening"),
 }
+USUAL_BASELINES = ("cnn", "kemlp-advtrain", "kemlp-doa", "fsr")  # what `all` and `run` train

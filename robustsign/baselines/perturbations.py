@@ -6,8 +6,6 @@ from torch.nn import functional
 
 from robustsign.attacks.target import Scorer
 
-_EPSILON = 8 / 255
-_STICKER_SIDE = 5
 
 
 def recropped(images: Tensor) -> Tensor:
@@ -20,16 +18,16 @@ def recropped(images: Tensor) -> Tensor:
     return moved.contiguous(memory_format=torch.channels_last)
 
 
-def with_linf_noise(model: Scorer, images: Tensor, labels: Tensor, steps: int) -> Tensor:
-    """PGD at 8/255. Steps are 2/255, or larger where so few would not cross the budget."""
-    low, high = (images - _EPSILON).clamp(min=0), (images + _EPSILON).clamp(max=1)
+def with_linf_noise(model: Scorer, images: Tensor, labels: Tensor, steps: int, epsilon: float = 8 / 255) -> Tensor:
+    """PGD. Steps are a quarter of the budget, or larger where so few would not cross it."""
+    low, high = (images - epsilon).clamp(min=0), (images + epsilon).clamp(max=1)
     start = low.lerp(high, torch.rand_like(images))
-    return _climb(model, start, labels, low, high, steps, max(2 / 255, 1.5 * _EPSILON / steps))
+    return _climb(model, start, labels, low, high, steps, epsilon * max(0.25, 1.5 / steps))
 
 
-def with_sticker(model: Scorer, images: Tensor, labels: Tensor, steps: int, candidates: int) -> Tensor:
+def with_sticker(model: Scorer, images: Tensor, labels: Tensor, steps: int, candidates: int, side: int = 5) -> Tensor:
     """ROA with its authors' fast search: a grey square is tried only where the gradient is strong."""
-    side, count = _STICKER_SIDE, len(images)
+    count = len(images)
     sensitivity = functional.avg_pool2d(_gradient(model, images, labels).abs().sum(1), side, 1)
     # Drawn, not ranked: the very best positions all lie next to each other.
     chances = (sensitivity.flatten(1) / sensitivity.amax((1, 2))[:, None].clamp(min=1e-30)) ** 2 + 1e-6
@@ -37,12 +35,20 @@ def with_sticker(model: Scorer, images: Tensor, labels: Tensor, steps: int, cand
     corners.scatter_(2, chances.multinomial(candidates)[..., None], 1)
     corners = corners.view(count * candidates, 1, *sensitivity.shape[1:])
     masks = functional.max_pool2d(functional.pad(corners, (side - 1,) * 4), side, 1) > 0
-    with torch.no_grad():
-        scores = model(images.repeat_interleave(candidates, 0).masked_fill_(masks, 0.5))
-    losses = functional.cross_entropy(scores, labels.repeat_interleave(candidates), reduction="none")
-    mask = masks.unflatten(0, (count, candidates))[torch.arange(count), losses.view(count, candidates).argmax(1)]
+    mask = most_harmful(model, images, labels, masks.unflatten(0, (count, candidates)), 0.5)
     low, high = images.masked_fill(mask, 0), images.masked_fill(mask, 1)
     return _climb(model, images.masked_fill(mask, 0.5), labels, low, high, steps, max(0.05, 0.75 / steps))
+
+
+@torch.no_grad()
+def most_harmful(model: Scorer, images: Tensor, labels: Tensor, masks: Tensor, fill: float) -> Tensor:
+    """For each image, the one of its masks (N×candidates×1×H×W) that raises the loss most when it is filled."""
+    count, candidates = masks.shape[:2]
+    if candidates == 1:
+        return masks[:, 0]
+    covered = images.repeat_interleave(candidates, 0).masked_fill_(masks.flatten(0, 1), fill)
+    losses = functional.cross_entropy(model(covered), labels.repeat_interleave(candidates), reduction="none")
+    return masks[torch.arange(count), losses.view(count, candidates).argmax(1)]
 
 
 def _climb(model: Scorer, images: Tensor, labels: Tensor, low: Tensor, high: Tensor, steps: int, size: float) -> Tensor:

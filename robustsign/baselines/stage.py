@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from robustsign import storage
 from robustsign.acceleration import accelerated
-from robustsign.baselines.objectives import BASELINES
+from robustsign.baselines.objectives import BASELINES, USUAL_BASELINES
 from robustsign.data.training_set import TrainingSet
 from robustsign.errors import unknown
 from robustsign.run import Run
@@ -23,22 +24,29 @@ def baseline_names(given: Sequence[str]) -> list[str]:
     for name in names:
         if name not in (*BASELINES, "all"):
             raise unknown("baseline", name, (*BASELINES, "all"))
-    return list(BASELINES if "all" in names else dict.fromkeys(names))
+    return list(dict.fromkeys(one for name in names for one in (USUAL_BASELINES if name == "all" else [name])))
+
+
+def _recipe(name: str, data: TrainingSet, settings: Settings) -> dict[str, Any]:
+    method, section = BASELINES[name]
+    schedule = getattr(settings, section)
+    rules = method.architecture(data, schedule).get("rules")
+    return data.recipe() | settings.model_dump(include={"seed", "speed"}) | {section: schedule.model_dump() | {"rules": rules}}
+
+
+def is_trained(run: Run, name: str, data: TrainingSet, settings: Settings) -> bool:
+    if done := run.is_done(run.models / name, "model", _recipe(name, data, settings)):
+        open_saved(run.models / name, data.device)  # so that a damaged one is not called done
+        log.info("%s is up to date.", name)
+    return done
 
 
 def train_baseline(run: Run, name: str, data: TrainingSet, settings: Settings) -> None:
-    method, section = BASELINES[name]
-    schedule, folder = getattr(settings, section), run.models / name
-    architecture = method.architecture(data, schedule)
-    recipe = data.recipe() | {
-        "seed": settings.seed,
-        "speed": settings.speed.model_dump(),
-        section: schedule.model_dump() | {"rules": architecture.get("rules")},
-    }
-    if run.is_done(folder, "model", recipe):
-        open_saved(folder, data.device)  # so that a damaged one is not called done
-        log.info("%s is up to date.", name)
+    if is_trained(run, name, data, settings):
         return
+    method, section = BASELINES[name]
+    schedule, folder, recipe = getattr(settings, section), run.models / name, _recipe(name, data, settings)
+    architecture = method.architecture(data, schedule)
     card = data.card() | {"recipe": recipe, "architecture": architecture}
     seed_torch(settings.seed, name)
     network = build(card).to(data.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

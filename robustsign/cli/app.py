@@ -88,7 +88,7 @@ def render(context: "Context") -> None:
 
 @command(flags.METHOD, flags.DATA)
 def train_encoder(context: "Context") -> None:
-    """Train Filter-VAE, and fit its spn, mlp and linear heads."""
+    """Train Filter-VAE or another VAE, and fit its spn, mlp and linear heads."""
     from robustsign.cli import stages
 
     stages.train(context, encoder=True)
@@ -170,6 +170,31 @@ def replay(
     from robustsign.cli import tools
 
     return tools.replay_run(context, folder or context.run.folder, models or [])
+
+
+@command(flags.DATA, flags.CLUSTER)
+def study(
+    context: "Context",
+    file: Annotated[Path, typer.Argument(help="A TOML file of methods, seeds and settings.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For the records and the report (default: RUN/studies).")
+    ] = None,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Stop after N more trials. 0 only writes the report.")
+    ] = None,
+) -> None:
+    """Train, measure and attack methods × seeds × settings, and report their means."""
+    from robustsign.cli import research
+
+    research.study(context, file, out or context.run.folder / "studies", trials)
+
+
+@command(flags.DATA)
+def metrics(context: "Context", models: Models = None) -> None:
+    """Measure the disentanglement of trained encoders."""
+    from robustsign.cli import research
+
+    research.metrics(context, models or [])
 
 
 @command()

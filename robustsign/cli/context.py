@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from robustsign.cli.flags import Flag
 from robustsign.errors import InputError, some
-from robustsign.progress import console
+from robustsign.progress import show_log
 from robustsign.run import Run
 from robustsign.settings import DataSettings, load_settings
 
@@ -19,26 +19,17 @@ if TYPE_CHECKING:
     from robustsign.model import Model
 
 
-class _ConsoleHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        console.print(
-            "Warning: " * warning + record.getMessage(), style="yellow" if warning else None, markup=False, emoji=False
-        )
-
-
 class Context:
     def __init__(self, given: Mapping[Flag, Any]) -> None:
         others = {flag.name: value for flag, value in given.items() if flag.setting is None}
-        logger = logging.getLogger("robustsign")
-        logger.handlers, logger.propagate = [_ConsoleHandler()], False
-        logger.setLevel(logging.WARNING if others["--quiet"] else logging.INFO)
-        overrides: dict[str, Any] = {}
+        show_log(logging.WARNING if others["--quiet"] else logging.INFO)
+        self.config: Path | None = others["--config"]
+        self.overrides: dict[str, Any] = {}
         for flag, value in given.items():
             if flag.setting:
                 section, _, key = flag.setting.rpartition(".")
-                (overrides.setdefault(section, {}) if section else overrides)[key] = value
-        self.settings = load_settings(others["--config"], overrides)
+                (self.overrides.setdefault(section, {}) if section else self.overrides)[key] = value
+        self.settings = load_settings(self.config, self.overrides)
         self.run = Run(others["--run"] or Path("runs/default"))
         self.trust = bool(others.get("--trust"))
         self._datasets: dict[DataSettings, Dataset] = {}
@@ -69,7 +60,8 @@ class Context:
                 "or name your own with --data."
             )
         if settings not in self._datasets:
-            self._datasets[settings] = open_dataset(settings.path or self.run.dataset, settings.crop, settings.skip_bad)
+            source = settings.path or self.run.dataset
+            self._datasets[settings] = open_dataset(source, settings.crop, settings.skip_bad, settings.variant)
         return self._datasets[settings]
 
     def model_names(self) -> list[str]:

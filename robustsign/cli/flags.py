@@ -36,6 +36,7 @@ COMMON: Group = (
         Flag("--seed", int, "seed", "The seed of all randomness (default: 0).", "N"),
         Flag("--device", str, "device", "cpu or cuda (default: a GPU if there is one).", "NAME"),
         Flag("--config", Path, None, "A TOML file of settings. Flags override it.", "FILE"),
+        Flag("--workers", int, "workers", "Processes that render or train (default: one per core).", "N"),
         Flag("--quiet", bool, None, "Print only results, warnings and errors."),
     ),
 )
@@ -46,19 +47,41 @@ DATA: Group = (
             "--data",
             str,
             "data.path",
-            "A folder, CSV or npz file, or gtsrb to download it (default: the run's).",
+            "A folder, a CSV, npz or benchmark file, gtsrb to download it, or sprites (default: the run's).",
             "PATH",
         ),
         Flag("--crop", str, "data.crop", "none (default), or roi to cut each image to its ROI.", "HOW"),
         Flag("--skip-bad", bool, "data.skip_bad", "Leave out unreadable and missing images, and count them."),
+        Flag("--variant", str, "data.variant", "coloured or oval, for dSprites and sprites.", "NAME"),
     ),
 )
 RULES: Group = ("KEMLP", (Flag("--rules", str, "kemlp.rules", "A TOML file of rules for your own classes.", "FILE"),))
 METHOD: Group = (
     "Encoder",
-    (Flag("--method", str, "encoder.method", "filter-vae (default) or filter-vae-indexed.", "NAME"),),
+    (
+        Flag(
+            "--method",
+            str,
+            "encoder.method",
+            "filter-vae (default), filter-vae-indexed, filter-vae-hardened, beta-vae-h, beta-vae-b, factor-vae, "
+            "beta-tcvae, control-vae, ada-gvae, ada-ml-vae, sw-vae, bf-vae-0, bf-vae-1, bf-vae-2, rf-vae "
+            "or factor-vae-mog.",
+            "NAME",
+        ),
+        Flag(
+            "--latents",
+            str,
+            "heads.latents",
+            "What the heads read: factors (default: one latent each), relevant (by KL) or learned (by indicator).",
+            "RULE",
+        ),
+    ),
 )
 SCENE: Group = ("Scene", (Flag("--scene", str, "render.scene", "studio (default).", "NAME"),))
+CLUSTER: Group = (
+    "Cluster",
+    (Flag("--scheduler", str, "attack.scheduler", "Run on the Dask cluster at this address.", "ADDRESS"),),
+)
 REQUIRE: Group = (
     "Requirements",
     (Flag("--require", str, "attack.require", "A TOML file of thresholds. Sets the exit status.", "FILE"),),
@@ -90,7 +113,7 @@ ATTACK: Group = (
         Flag("--limit", int, "attack.limit", "A seeded sample of N images, stratified by class.", "N"),
         Flag("--first", int, "attack.first", "The first N test images.", "N"),
         Flag("--batch-size", int, "attack.batch_size", "Images at a time. It changes no outcome.", "N"),
-        Flag("--scheduler", str, "attack.scheduler", "Run on the Dask cluster at this address.", "ADDRESS"),
+        *CLUSTER[1],
         Flag("--eps", str, "attack.eps", "The budget of adversarial noise (default: 8/255).", "X"),
         Flag("--surrogate", str, "attack.surrogate", "A model to transfer adversarial examples from.", "MODEL"),
         Flag("--sticker-size", int, "attack.sticker_size", "Its side, in the model's pixels (default: 5).", "N"),

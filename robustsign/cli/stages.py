@@ -3,23 +3,24 @@
 import logging
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from robustsign.baselines.objectives import BASELINES
-from robustsign.baselines.stage import baseline_names, train_baseline
+from robustsign.baselines.objectives import USUAL_BASELINES
+from robustsign.baselines.stage import baseline_names
 from robustsign.cli.context import Context
 from robustsign.cli.failures import OTHER_FAILURE
 from robustsign.cli.reporting import present
 from robustsign.data.training_set import TrainingSet
-from robustsign.encoders.stage import train_encoder
+from robustsign.encoders.methods import method_named
 from robustsign.errors import RunError, some
 from robustsign.evaluation.evaluate import Evaluation
 from robustsign.evaluation.requirements import read_requirements
 from robustsign.evaluation.result_files import save_results
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.evaluation.suites import conditions_for
+from robustsign.scheduling import ENCODER, train_models
 from robustsign.settings import DataSettings
 
 log = logging.getLogger(__name__)
@@ -27,40 +28,33 @@ log = logging.getLogger(__name__)
 
 def run_all(context: Context) -> int:
     _check_attack_settings(context)
+    method_named(context.settings.encoder.method)
     with context.run.locked():
         if not context.data_settings().path:
             context.render()
-        data = _training_set(context)
-        train_encoder(context.run, data, context.settings)
-        return _attack(context, [], _train_baselines(context, list(BASELINES), data))
+        return _attack(context, [], _train(context, [ENCODER, *USUAL_BASELINES], _remembered_data(context)))
 
 
 def train(context: Context, encoder: bool = False, baselines: Sequence[str] = ()) -> None:
     names = baseline_names(baselines)
     with context.run.locked():
-        data = _training_set(context)
-        if encoder:
-            train_encoder(context.run, data, context.settings)
-        for name in names:
-            train_baseline(context.run, name, data, context.settings)
+        if failures := _train(context, [ENCODER] * encoder + names, _remembered_data(context)):
+            raise RunError(" ".join(failures.values()))
 
 
 def attack(context: Context, sources: Sequence[str], train_baselines: bool) -> int:
     _check_attack_settings(context)
     with context.run.locked():
         context.dataset(context.data_settings())  # a missing dataset is the first thing to mend
-        failures = []
+        failures = {}
         if (
             not sources
-            and (missing := [name for name in BASELINES if name not in context.model_names()])
+            and (missing := [name for name in USUAL_BASELINES if name not in context.model_names()])
             and train_baselines
         ):
             log.warning("Training the missing baselines first: %s. --no-baselines skips this.", some(missing))
             # They learn from the run's own data, whatever they are then tested on.
-            settings = DataSettings(**context.run.training_data())
-            failures = _train_baselines(
-                context, missing, TrainingSet(context.dataset(settings), settings.training_size, context.device)
-            )
+            failures = _train(context, missing, DataSettings(**context.run.training_data()))
         return _attack(context, sources, failures)
 
 
@@ -71,34 +65,26 @@ def _check_attack_settings(context: Context) -> None:
         read_requirements(Path(context.settings.attack.require))
 
 
-def _training_set(context: Context) -> TrainingSet:
+def _remembered_data(context: Context) -> DataSettings:
     settings = context.data_settings()
-    dataset = context.dataset(settings)
-    data = TrainingSet(dataset, settings.training_size, context.device)
-    context.run.remember_training_data(
-        settings.model_dump() | {"path": settings.path and str(Path(dataset.source).resolve())}
-    )
-    return data
+    source = Path(context.dataset(settings).source)
+    path = settings.path and str(source.resolve() if source.exists() else source)
+    context.run.remember_training_data(settings.model_dump() | {"path": path})
+    return settings
 
 
-def _train_baselines(context: Context, names: Sequence[str], data: TrainingSet) -> list[str]:
-    """One that diverges does not keep the others from being tested. Returns what went wrong."""
-    failures = []
-    for name in names:
-        try:
-            train_baseline(context.run, name, data, context.settings)
-        except RunError as failure:
-            failures.append(f"{name} is missing from these results. {failure}")
-    return failures
+def _train(context: Context, names: Sequence[str], data_settings: DataSettings) -> dict[str, str]:
+    data = TrainingSet(context.dataset(data_settings), data_settings.training_size, context.device)
+    return train_models(context.run, names, data, context.settings.model_copy(update={"data": data_settings}))
 
 
-def _attack(context: Context, sources: Sequence[str], failures: Sequence[str]) -> int:
+def _attack(context: Context, sources: Sequence[str], failures: Mapping[str, str]) -> int:
     settings, data_settings = context.settings, context.data_settings()
     dataset = context.dataset(data_settings)
     models = context.open_models(sources, dataset)
     helper = context.open_models([settings.attack.surrogate], dataset)[0] if settings.attack.surrogate else None
     evaluation = Evaluation(models, dataset, settings.model_copy(update={"data": data_settings}), helper)
-    evaluation.warn(failures)
+    evaluation.warn([f"{name} is missing from these results. {failure}" for name, failure in failures.items()])
     if not settings.data.path and (
         stale := [m.name for m in models if m.is_ours and m.card["trained_on"] != dataset.digest]
     ):

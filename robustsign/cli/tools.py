@@ -26,7 +26,8 @@ from robustsign.evaluation.result_files import read_info
 
 
 def describe_data(context: Context, path: str) -> None:
-    dataset = open_dataset(path, context.settings.data.crop, skip_bad=True)  # showing bad files is its job
+    settings = context.settings.data
+    dataset = open_dataset(path, settings.crop, True, settings.variant)  # showing bad files is its job
     say(f"Layout: {dataset.layout}")
     say(
         f"Images: {len(dataset)} in {len(dataset.class_names)} classes"
@@ -42,6 +43,8 @@ def describe_data(context: Context, path: str) -> None:
     ]
     ids: Sequence[object] = dataset.class_ids or [""] * len(dataset.class_names)
     print_table(("id", "class", *splits), zip(ids, dataset.class_names, *counts, strict=True))
+    if labelled := dataset.factors | dataset.attributes:
+        say("Factors: " + ", ".join(f"{name} ({len(np.unique(values))} values)" for name, values in labelled.items()))
     say(f"Skipped: {len(dataset.bad_files)} unreadable or missing, {len(dataset.unlabelled_files)} without a label")
     for fault in (*dataset.bad_files[:50], *(f"{file} has no label" for file in dataset.unlabelled_files[:10])):
         say(f"  {fault}")

@@ -28,9 +28,7 @@ def open_npz(path: Path) -> Dataset:
     """Takes `images` and `labels` (or `x` and `y`), or the same per split, as in `x_train`."""
     try:
         with ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise InputError(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES // 10**9} GB")
-            arrays = {name.lower().removesuffix(".npy"): partial(_mapped, archive, name) for name in archive.namelist()}
+            arrays = {name.lower().removesuffix(".npy"): partial(mapped_member, archive, name) for name in archive.namelist()}
             return _dataset(arrays, path.name, storage.file_digest(path))
     except (BadZipFile, CompressionError, ValueError, EOFError) as error:
         raise InputError(f"{path} cannot be used as a dataset: {error}.") from error
@@ -45,7 +43,9 @@ def from_arrays(images: ArrayLike, labels: ArrayLike) -> Dataset:
         raise InputError(f"The arrays cannot be used as a dataset: {error}.") from error
 
 
-def _mapped(archive: ZipFile, name: str) -> np.ndarray:
+def mapped_member(archive: ZipFile, name: str) -> np.ndarray:
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        raise InputError(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES // 10**9} GB")
     with archive.open(name) as member, TemporaryFile() as unpacked:
         old = np.lib.format.read_magic(member) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0

@@ -12,6 +12,7 @@ from robustsign.errors import InputError
 Size = tuple[int, int]  # height, width
 SPLITS = ("train", "val", "test")
 NO_GROUP = -1
+BENCHMARKS = ("sprites", "dSprites", "3dShapes", "3dChairs", "Teapots", "3D-Face", "CelebA")  # as layouts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +27,8 @@ class Dataset:
     layout: str
     source: str
     class_ids: Sequence[int] | None = None  # where the data numbers its classes
-    factors: dict[str, np.ndarray] = field(default_factory=dict)
+    factors: dict[str, np.ndarray] = field(default_factory=dict)  # from 0; they span a grid, so pairs can be drawn
+    attributes: dict[str, np.ndarray] = field(default_factory=dict)  # further labels, which span no grid
     masks: np.ndarray | None = None  # N×H×W/8: the sign's face, as packed bits
     rois: np.ndarray | None = None  # N×4: left, top, right, bottom; negative where missing or not fitting
     crop: bool = False  # to the ROI
@@ -88,7 +90,7 @@ class Dataset:
             "source": self.source,
             "layout": self.layout,
             "sha256": self.digest,
-            "synthetic": self.rendered,
+            "synthetic": self.rendered or self.layout in BENCHMARKS[:-1],
             "crop": "roi" if self.crop else "none",
             "images": {split: len(self.indices(split)) for split in SPLITS},
             "groups_known": bool((self.groups[self.indices("test")] != NO_GROUP).all()),

@@ -10,7 +10,8 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from robustsign.data import gtsrb
+from robustsign.data import gtsrb, sprites
+from robustsign.data.benchmark_sets import open_benchmark
 from robustsign.data.arrays import open_npz
 from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.discovery import Listing, list_folder, list_table
@@ -25,27 +26,35 @@ log = logging.getLogger(__name__)
 _TRACK_AND_FRAME = re.compile(r"(?:\d{5}_)?(\d{5})_\d{5}")  # Kaggle's copy puts the class in front
 
 
-def open_dataset(source: str | Path, crop: str = "none", skip_bad: bool = False) -> Dataset:
+def open_dataset(source: str | Path, crop: str = "none", skip_bad: bool = False, variant: str | None = None) -> Dataset:
     path = Path(source).expanduser()
     if source == "gtsrb" and not path.exists():
         path = gtsrb.download()
-    if not path.exists():
-        raise InputError(f"There is no dataset at {path}.")
-    absolute = Path(os.path.normpath(path.absolute()))
-    if rendered := [folder for folder in (path, path / "dataset") if is_rendered(folder)]:
-        dataset = open_rendered(rendered[0])
-    elif path.is_dir():
-        dataset = _read_photos(list_folder(absolute), skip_bad)
-    elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        dataset = _read_photos(list_table(absolute), skip_bad)
-    elif path.suffix.lower() == ".npz":
-        dataset = open_npz(path)
-    else:
-        raise InputError(f"{path} is not a folder, a CSV file or an npz file. If it is an archive, unpack it first.")
+    dataset = sprites.generated_sprites() if source == "sprites" and not path.exists() else _open(path, skip_bad)
+    dataset = replace(dataset, source=str(path))
+    if variant:
+        dataset = sprites.as_variant(dataset, variant)
     dataset = replace(dataset, source=str(path), notes=[*dataset.notes, *_leaks(dataset)])
     for note in dataset.notes:
         log.warning("%s", note)
     return _cropped(dataset) if crop == "roi" else dataset
+
+
+def _open(path: Path, skip_bad: bool) -> Dataset:
+    if not path.exists():
+        raise InputError(f"There is no dataset at {path}.")
+    absolute = Path(os.path.normpath(path.absolute()))
+    if rendered := [folder for folder in (path, path / "dataset") if is_rendered(folder)]:
+        return open_rendered(rendered[0])
+    if benchmark := open_benchmark(path):
+        return benchmark
+    if path.is_dir():
+        return _read_photos(list_folder(absolute), skip_bad)
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return _read_photos(list_table(absolute), skip_bad)
+    if path.suffix.lower() == ".npz":
+        return open_npz(path)
+    raise InputError(f"{path} is not a folder, a CSV file or an npz file. If it is an archive, unpack it first.")
 
 
 def _read_photos(listing: Listing, skip_bad: bool) -> Dataset:

@@ -1,38 +1,63 @@
-"""The pairs of training images that are Filter-VAE's only supervision."""
+"""The pairs of training images that are the only supervision of the weakly supervised methods."""
 
-from collections import defaultdict
-from itertools import cycle
+from collections.abc import Iterator
+from itertools import combinations, cycle
 
 import numpy as np
 
 from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.errors import InputError
 
+_ATTEMPTS = 1000  # at one pair
 
-def draw_pairs(dataset: Dataset, indices: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """count×2 positions in `indices`, and for each pair the factor that differs.
 
-    Without factors, a pair is two frames of one physical sign, or else two images of one class.
+def draw_pairs(
+    dataset: Dataset, indices: np.ndarray, count: int, seed: int, several: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """count×2 positions in `indices`, and count×factors booleans that say what differs in each pair.
+
+    One factor differs or, with `several`, a random number of them. Without factors, a pair is two
+    frames of one physical sign, or else two images of one class.
     """
-    if dataset.factors:
-        factors = np.stack([values[indices] for values in dataset.factors.values()], 1)
-        pools = [_alike(np.delete(factors, changed, 1)) for changed in range(factors.shape[1])]
-    else:
+    rng, labels = np.random.default_rng(seed), dataset.labels[indices]
+    if not dataset.factors:
         groups = dataset.groups[indices]
-        tracks = [pool for pool in _alike(groups[:, None]) if groups[pool[0]] != NO_GROUP]
-        pools = [tracks or _alike(dataset.labels[indices, None])]
-    if not all(pools):
-        raise InputError(f"The training images of {dataset.source} hold no two that could form a pair.")
-    rng = np.random.default_rng(seed)
-    # Going round the pools spreads few pairs over all signs.
-    turns = [cycle([pool[index] for index in rng.permutation(len(pool))]) for pool in pools]
-    changed = np.arange(count) % len(pools)
-    return np.array([rng.choice(next(turns[factor]), 2, replace=False) for factor in changed]), changed
+        tracks = [pool for pool in alike(np.stack([groups, labels], 1)) if groups[pool[0]] != NO_GROUP]
+        turns = _going_round(tracks or alike(labels[:, None]), rng, dataset)
+        return np.array([rng.choice(next(turns), 2, replace=False) for _ in range(count)]), np.zeros((count, 0), bool)
+    factors = np.stack([values[indices] for values in dataset.factors.values()], 1)
+    numbers = range(factors.shape[1])
+    if several:
+        by_size = [list(combinations(numbers, size + 1)) for size in numbers]
+        changes = [by_size[size][rng.integers(len(by_size[size]))] for size in rng.integers(len(numbers), size=count)]
+    else:
+        changes = [(pair % len(numbers),) for pair in range(count)]
+    pools = {c: _going_round(alike(np.delete(factors, c, 1)), rng, dataset) for c in dict.fromkeys(changes)}
+
+    def differing_in(change: tuple[int, ...]) -> np.ndarray:
+        for _ in range(_ATTEMPTS):
+            pair = rng.choice(next(pools[change]), 2, replace=False)
+            if (factors[pair[0]] != factors[pair[1]]).sum() == len(change):
+                return pair
+        raise _no_pairs(dataset)
+
+    pairs = np.array([differing_in(change) for change in changes])
+    return pairs, factors[pairs[:, 0]] != factors[pairs[:, 1]]
 
 
-def _alike(keys: np.ndarray) -> list[list[int]]:
+def _going_round(pools: list[np.ndarray], rng: np.random.Generator, dataset: Dataset) -> Iterator[np.ndarray]:
+    """Taking the pools in turn spreads few pairs over all signs."""
+    if not pools:
+        raise _no_pairs(dataset)
+    return cycle([pools[index] for index in rng.permutation(len(pools))])
+
+
+def alike(keys: np.ndarray) -> list[np.ndarray]:
     """The sets of two or more rows that are equal."""
-    rows = defaultdict(list)
-    for row, key in enumerate(keys.tolist()):
-        rows[tuple(key)].append(row)
-    return [members for members in rows.values() if len(members) > 1]
+    order = np.lexsort((np.arange(len(keys)), *keys.T[::-1]))
+    starts = np.flatnonzero((np.diff(keys[order], axis=0) != 0).any(1)) + 1
+    return [members for members in np.split(order, starts) if len(members) > 1]
+
+
+def _no_pairs(dataset: Dataset) -> InputError:
+    return InputError(f"The training images of {dataset.source} hold no two that could form a pair.")

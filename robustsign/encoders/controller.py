@@ -3,6 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from robustsign.data.training_set import TrainingSet
+from robustsign.encoders.vae import Posterior, Vae
+from robustsign.settings import EncoderSettings
+
 _PROPORTIONAL_GAIN = 0.01
 
 
@@ -21,3 +25,23 @@ class BetaController(nn.Module):
         pushes_into_floor = (proportional + self.integral <= 0) & (error > 0)
         self.integral -= self.integral_gain * error * ~pushes_into_floor
         return self.beta_min + (proportional + self.integral).clamp(min=0)
+
+
+class ControlVae(Vae):
+    logged: tuple[str, ...] = (*Vae.logged, "beta")
+
+    def __init__(self, data: TrainingSet, settings: EncoderSettings, seed: int) -> None:
+        super().__init__(data, settings, seed)
+        self.kl_start = settings.kl_start or 2.5 * self.latents
+        self.kl_target = settings.kl_target or (11 if self.factors else 1.5 * self.latents)
+        self.controller = BetaController(settings.beta_min, settings.integral_gain)
+
+    def ramp(self, done: float) -> float:
+        return min(1, done / self.settings.kl_ramp)
+
+    def beta(self, kl: Tensor, done: float) -> Tensor:
+        target = self.kl_start + self.ramp(done) * (self.kl_target - self.kl_start)
+        return self.track("beta", self.controller(target - kl.detach().sum()))
+
+    def penalty(self, posterior: Posterior, kl: Tensor, done: float) -> Tensor:
+        return self.beta(kl, done) * kl.sum()

@@ -9,27 +9,21 @@ from torch import Tensor, nn
 from robustsign.attacks.pixels import to_bytes
 from robustsign.data.sheets import tiled
 
-_BINS = 20
 _TRAVERSAL_STEPS = 12
 
 
 def choose_latents(means: np.ndarray, relevant: np.ndarray, factors: Mapping[str, np.ndarray]) -> dict[str, int]:
     """One latent per factor, by mutual information; without factors, every relevant latent."""
     from scipy.optimize import linear_sum_assignment
-    from sklearn.metrics import mutual_info_score
+
+    from robustsign.disentanglement.scores import mutual_information
 
     if not factors:
         return {f"latent {index}": int(index) for index in np.flatnonzero(relevant | ~relevant.any())}
-    binned = [np.digitize(column, np.histogram_bin_edges(column, _BINS)[1:-1]) for column in means.T]
-    information = np.array(
-        [
-            [mutual_info_score(values, column) / mutual_info_score(values, values) for column in binned]
-            for values in factors.values()
-        ]
-    )
+    information = mutual_information(means, np.stack(list(factors.values()), 1)).T
     # The mean of an irrelevant latent can still echo a factor, faintly: take one only for want of another.
-    _, chosen = linear_sum_assignment(information + relevant, maximize=True)
-    return dict(zip(factors, chosen.tolist(), strict=True))
+    matched, chosen = linear_sum_assignment(information + relevant, maximize=True)
+    return {list(factors)[factor]: int(latent) for factor, latent in zip(matched, chosen, strict=True)}
 
 
 @torch.no_grad()

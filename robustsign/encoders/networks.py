@@ -5,6 +5,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from robustsign.classifiers.cnn import plain_cnn
+
 _GATED_SIDE = 32
 
 
@@ -34,6 +36,21 @@ class Encoder(nn.Module):
         """Means and log variances, each N×latents."""
         means, log_variances = self.output(self.layers(3 * (images - self.mean_image))).chunk(2, 1)
         return means, log_variances
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.posterior(images)[0]
+
+
+class HardenedEncoder(nn.Module):
+    """The network of `cnn-hardened`, so that the two differ in their latents alone."""
+
+    def __init__(self, latents: int, width: int) -> None:
+        super().__init__()
+        self.layers = plain_cnn(2 * latents, width, normalised=True)
+
+    def posterior(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        means, log_variances = self.layers(images).chunk(2, 1)
+        return means, log_variances / 10 - 4  # narrow at first, as in `Encoder`
 
     def forward(self, images: Tensor) -> Tensor:
         return self.posterior(images)[0]

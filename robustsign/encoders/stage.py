@@ -14,8 +14,10 @@ from robustsign.classifiers.heads import HEADS, NETWORK_HEADS, LatentHead
 from robustsign.classifiers.spn_learning import learn_classifier
 from robustsign.data.sheets import png
 from robustsign.data.training_set import TrainingSet
-from robustsign.encoders.filter_vae import METHODS, FilterVae
-from robustsign.encoders.latents import choose_latents, traversals
+from robustsign.encoders.methods import method_named
+from robustsign.encoders.vae import Vae
+from robustsign.errors import InputError
+from robustsign.encoders.latents import traversals
 from robustsign.run import Run
 from robustsign.saved_models import open_saved, save_model, training_summary
 from robustsign.settings import Settings
@@ -25,70 +27,93 @@ log = logging.getLogger(__name__)
 _MOST_TRAVERSALS = 8
 
 
-def train_encoder(run: Run, data: TrainingSet, settings: Settings) -> None:
-    method = settings.encoder.method
-    encoder_recipe = data.recipe() | settings.model_dump(include={"seed", "speed", "encoder"})
-    recipe = encoder_recipe | {"heads": settings.heads.model_dump()}
-    folders = {head: run.models / f"{method}+{head}" for head in HEADS}
-    missing = [head for head, folder in folders.items() if not run.is_done(folder, "model", recipe)]
-    for head in folders.keys() - missing:
-        open_saved(folders[head], data.device)  # so that a damaged one is not called done
+def _recipes(data: TrainingSet, settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The encoder's, and its models'."""
+    sections = {"seed", "speed", "encoder", *["hardening"] * settings.encoder.is_hardened}
+    recipe = data.recipe() | settings.model_dump(include=sections)
+    return recipe, recipe | {"heads": settings.heads.model_dump()}
+
+
+def missing_heads(run: Run, data: TrainingSet, settings: Settings) -> list[str]:
+    method, recipe = settings.encoder.method, _recipes(data, settings)[1]
+    if method_named(method).indicator is Vae.indicator and settings.heads.latents == "learned":
+        raise InputError(f"{method} learns no relevance. Use --latents relevant, or one of the bf-vae methods or rf-vae.")
+    missing = [head for head in HEADS if not run.is_done(run.models / f"{method}+{head}", "model", recipe)]
+    for head in set(HEADS) - set(missing):
+        open_saved(run.models / f"{method}+{head}", data.device)  # so that a damaged one is not called done
     if not missing:
         log.info("%s and its heads are up to date.", method)
+    return missing
+
+
+def train_encoder(run: Run, data: TrainingSet, settings: Settings) -> None:
+    if not (missing := missing_heads(run, data, settings)):
         return
+    encoder_recipe, recipe = _recipes(data, settings)
     vae, training = _trained_vae(run, data, settings, encoder_recipe)
-    with torch.no_grad():
-        means = torch.cat([vae.encoder(data.train.images(rows)) for rows in data.train.all_rows()])
-    factors = data.dataset.factors if settings.heads.latents == "factors" else {}
-    relevant = (vae.latent_kl >= settings.encoder.alpha).cpu().numpy()
-    latents = choose_latents(
-        means.cpu().numpy(), relevant, {name: values[data.train.indices] for name, values in factors.items()}
-    )
-    log.info("The heads read these latents: %s.", latents if factors else list(latents.values()))
+    means = data.train.surveyed(vae.encoder)
+    latents = vae.read_latents(means, settings.heads.latents)
+    log.info("The heads read these latents: %s.", latents)
     columns = list(latents.values())
-    picture = png(traversals(vae.decoder, means, columns[:_MOST_TRAVERSALS]))
+    pictures = {
+        "traversals.png": png(traversals(vae.decoder, means, columns[:_MOST_TRAVERSALS])),
+        "relevance.png": _relevance_plot(vae),
+    }
+    seed_torch(settings.seed, "heads")
+    codes, labels = vae.head_inputs()
     for head in missing:
-        classifier, circuit = _fit_head(head, means[:, columns], data, settings)
+        classifier, circuit = _fit_head(head, codes[:, columns], labels, vae, settings)
         model = TwoStage(vae.encoder, LatentHead(columns, classifier)).to(data.device).eval()
-        architecture = {"name": "vae", "latents": vae.latents, "head": head, "reads": latents, **circuit}
+        architecture = {"name": "vae", **vae.encoder_architecture(), "head": head, "reads": latents, **circuit}
         card = data.card() | {"recipe": recipe, "architecture": architecture, "training": training}
         card["latent_deviations"] = means.std(0).tolist()
-        save_model(folders[head], model, card, data, {"traversals.png": picture})
+        save_model(run.models / f"{settings.encoder.method}+{head}", model, card, data, pictures)
+
+
+def _relevance_plot(vae: Vae) -> bytes:
+    from robustsign.report.charts import panels, relevance_bars
+
+    with panels(picture := [], 1, 1, (5.5, 2.4)) as (_, (axis,)):
+        relevance_bars(axis, vae.relevance())
+        axis.set(xlabel="latent" + "; dots: learned relevance" * (vae.indicator() is not None), ylabel="KL")
+    return picture[0]
 
 
 def _trained_vae(
     run: Run, data: TrainingSet, settings: Settings, recipe: dict[str, Any]
-) -> tuple[FilterVae, dict[str, Any]]:
+) -> tuple[Vae, dict[str, Any]]:
     method = settings.encoder.method
     folder = run.encoders / method
     seed_torch(settings.seed, method)
-    vae = METHODS[method](data, settings.encoder, settings.seed).to(data.device)
+    vae = method_named(method).from_settings(data, settings).to(data.device)
     vae.encoder.to(memory_format=torch.channels_last)
     if not run.is_done(folder, "encoder", recipe):
         checkpoint = run.checkpoint(method, recipe)
         with accelerated(vae, settings.speed):
-            record = train(method, vae, settings.encoder, settings.seed, checkpoint)
-        summary = training_summary(record, settings.encoder, settings.profile, data.device, vae.supervision)
+            record = train(method, vae, vae.settings, settings.seed, checkpoint)
+        summary = training_summary(record, vae.settings, settings.profile, data.device, vae.supervision)
         with storage.atomically(folder) as partial:
             storage.write_tensors(partial / "weights.safetensors", "encoder", vae.state_dict())
-            description = {"recipe": recipe, "training": summary, "history": record.history}
+            description = {"recipe": recipe, "training": summary, "relevance": vae.relevance(), "history": record.history}
             storage.write_json(partial / "encoder.json", "encoder", description)
         storage.remove(checkpoint)
     vae.load_state_dict(storage.read_tensors(folder / "weights.safetensors", "encoder")[0])
     return vae.eval(), storage.read_json(folder / "encoder.json", "encoder")["training"]
 
 
-def _fit_head(head: str, latents: Tensor, data: TrainingSet, settings: Settings) -> tuple[nn.Module, dict[str, Any]]:
+def _fit_head(head: str, latents: Tensor, labels: Tensor, vae: Vae, settings: Settings) -> tuple[nn.Module, dict[str, Any]]:
     """The head, and what beyond its weights it takes to rebuild it."""
-    classes = len(data.dataset.class_names)
+    classes, smallest = len(vae.data.dataset.class_names), settings.heads.spn_smallest_slice
     seed_torch(settings.seed, head)
     if head == "spn":
-        spn = learn_classifier(latents.cpu(), data.train.labels.cpu(), classes, settings.heads.spn_smallest_slice)
+        if vae.spn_clusters:
+            smallest = max(smallest, 2 * len(labels) // (classes * vae.spn_clusters))
+        spn = learn_classifier(latents.cpu(), labels.cpu(), classes, smallest)
         return spn, {"circuits": spn.circuits, "priors": spn.priors}
-    network = NETWORK_HEADS[head](latents.shape[1], classes).to(data.device)
+    network = NETWORK_HEADS[head](latents.shape[1], classes).to(latents.device)
     train(
         f"the {head} head",
-        _HeadObjective(network, latents, data.train.labels, settings.heads.batch_size),
+        _HeadObjective(network, latents, labels, settings.heads.batch_size),
         settings.heads,
         settings.seed,
     )

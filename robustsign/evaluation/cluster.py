@@ -1,4 +1,4 @@
-"""Runs shards on a dask.distributed cluster. Models and pixels travel with the work, so no disk is shared."""
+"""Runs shards and trials on a dask.distributed cluster. Models and pixels travel with the work, so no disk is shared."""
 
 import logging
 import os
@@ -6,14 +6,14 @@ import pickle
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 from robustsign import __version__
@@ -26,8 +26,9 @@ from robustsign.settings import ModelSettings
 from robustsign.user_models import Opener, stated_settings
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 CONNECT_SECONDS = 10
-_SHARDS_PER_WORKER = 2  # in flight, which bounds the memory that their pixels take
+_JOBS_PER_WORKER = 2  # in flight, which bounds the memory that their pixels take
 # Tracing and seeding are global to a process, so its threads take turns.
 _turn = threading.Lock()
 _current: dict[str, Worker] = {}
@@ -92,18 +93,21 @@ class Cargo:
     key: str
     parcels: Sequence[Parcel]
     device: str
-    version: str = __version__
 
 
-def _run_shard(cargo: Cargo, shard: bytes) -> list[Finished]:
-    """The shard comes pickled: unpickling a converted model traces it, which must wait its turn too."""
-    if cargo.version != __version__:
-        raise RunError(f"A worker has robustsign {__version__}, not {cargo.version}. Install the same everywhere.")
+def _run_shard(shard: Shard, cargo: Cargo) -> list[Finished]:
+    if cargo.key not in _current:
+        _current.clear()
+        _current[cargo.key] = Worker([parcel.open(cargo.device) for parcel in cargo.parcels])
+    return list(_current[cargo.key]([shard]))
+
+
+def _in_turn(version: str, function: Callable[[Any, Any], T], job: bytes, shared: Any) -> T:
+    """The job comes pickled: unpickling a converted model traces it, which must wait its turn too."""
+    if version != __version__:
+        raise RunError(f"A worker has robustsign {__version__}, not {version}. Install the same everywhere.")
     with _turn:
-        if cargo.key not in _current:
-            _current.clear()
-            _current[cargo.key] = Worker([parcel.open(cargo.device) for parcel in cargo.parcels])
-        return list(_current[cargo.key]([pickle.loads(shard)]))
+        return function(pickle.loads(job), shared)
 
 
 def _unchanged(value: Any) -> Any:
@@ -111,9 +115,8 @@ def _unchanged(value: Any) -> Any:
 
 
 @contextmanager
-def connected(address: str, models: Sequence[Model], device: str) -> Iterator[Executor]:
+def _client(address: str) -> Iterator[Any]:
     try:
-        import cloudpickle
         import distributed
     except ImportError as error:
         raise InputError('--scheduler needs an extra: run pip install ".[cluster]" in the project.') from error
@@ -124,30 +127,48 @@ def connected(address: str, models: Sequence[Model], device: str) -> Iterator[Ex
             f"No Dask scheduler answers at {address}. Check the address, start one with `dask scheduler`, "
             "or leave out --scheduler to run here."
         ) from error
-
-    def execute(shards: Iterable[Shard]) -> Iterator[Finished]:
-        waiting, running = map(cloudpickle.dumps, shards), distributed.as_completed(loop=client.loop)
-        while True:
-            room = _SHARDS_PER_WORKER * max(1, len(client.nthreads())) - running.count()
-            running.update(
-                [client.submit(_run_shard, cargo, shard, pure=False) for shard in islice(waiting, max(0, room))]
-            )
-            if running.is_empty():
-                return
-            yield from next(running).result()
-
     with client, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         if not client.nthreads():
             log.warning("The scheduler at %s has no workers yet. The work starts when one joins.", address)
-        # As a task and not as scattered data, so that it outlives the workers that hold it.
-        cargo = client.submit(
-            _unchanged, Cargo(uuid4().hex, [Parcel.of(model) for model in models], device), pure=False
-        )
         try:
-            yield execute
+            yield client
         except (distributed.KilledWorker, distributed.comm.CommClosedError, CancelledError) as error:
             raise RunError(
                 f"The cluster failed ({first_line(error)}). "
                 "Check its logs and memory, then repeat the command to resume."
             ) from error
+
+
+def _shared(client: Any, value: Any) -> Any:
+    """As a task and not as scattered data, so that it outlives the workers that hold it."""
+    return client.submit(_unchanged, value, pure=False)
+
+
+def _as_completed(client: Any, function: Callable[[Any, Any], T], work: Iterable[tuple[Any, Any]]) -> Iterator[T]:
+    """Calls function(job, shared) for each pair of a job and a value of `_shared`."""
+    import cloudpickle
+    import distributed
+
+    waiting, running = iter(work), distributed.as_completed(loop=client.loop)
+    while True:
+        room = _JOBS_PER_WORKER * max(1, len(client.nthreads())) - running.count()
+        for job, shared in islice(waiting, max(0, room)):
+            running.add(client.submit(_in_turn, __version__, function, cloudpickle.dumps(job), shared, pure=False))
+        if running.is_empty():
+            return
+        yield next(running).result()
+
+
+@contextmanager
+def connected(address: str, models: Sequence[Model], device: str) -> Iterator[Executor]:
+    with _client(address) as client:
+        cargo = _shared(client, Cargo(uuid4().hex, [Parcel.of(model) for model in models], device))
+        yield lambda shards: chain.from_iterable(_as_completed(client, _run_shard, zip(shards, repeat(cargo))))
+
+
+def each(address: str, function: Callable[[Any, Any], T], work: Sequence[tuple[Any, Any]]) -> Iterator[T]:
+    """Calls function(job, data) for each pair, in any order. Data that several jobs share is sent once."""
+    with _client(address) as client:
+        sent = {key: _shared(client, data) for key, data in {id(data): data for _, data in work}.items()}
+        yield from _as_completed(client, function, ((job, sent[id(data)]) for job, data in work))

@@ -50,7 +50,7 @@ class Evaluation:
         if settings.attack.limit and settings.attack.first:
             raise InputError("--limit draws a sample and --first takes the first images. Give only one of them.")
         self.dataset, self.settings = dataset, settings
-        self.counts = _sample_sizes(settings.attack)
+        self.counts = sample_sizes(settings.attack)
         self.warnings = list(dataset.notes)
         self._helper_digest = helper.digest if helper else ""
         self.subjects = [self._subject(model) for model in _named_apart(models)]
@@ -111,7 +111,7 @@ class Evaluation:
                 known[output] = self.classes.index(name)
         return np.array([known[output] for output in range(subject.model.outputs)] + [-1])
 
-    def run(self, store: OutcomeStore) -> Results:
+    def run(self, store: OutcomeStore, evidence: bool = True) -> Results:
         settings = self.settings
         runner = Runner(
             self.subjects, self.dataset, store, cache(self._helper_for), settings.seed, settings.attack.batch_size
@@ -124,7 +124,7 @@ class Evaluation:
                     self.warn(preprocessing_warnings(subject.model, runner.batch(subject, sample)))
             for kind, count in self.counts.items():
                 runner.run(execute, kind, count)
-            return self._results(runner)
+            return self._results(runner, evidence)
 
     def _executor(self) -> AbstractContextManager[Executor]:
         models, address = [subject.model for subject in self.subjects], self.settings.attack.scheduler
@@ -135,7 +135,7 @@ class Evaluation:
             return transfer.borrow(self.helper, subject)
         return transfer.imitate(subject, self.dataset, self.settings.seed)
 
-    def _results(self, runner: Runner) -> Results:
+    def _results(self, runner: Runner, evidence: bool) -> Results:
         origins: dict[Figure, tuple[Subject, Condition]] = {}
         figures, skipped = [], []
         for subject in self.subjects:
@@ -157,7 +157,7 @@ class Evaluation:
             figures, images, self.classes, self._info() | {"key": storage.digest(jobs), "not_measured": skipped}
         )
         try:
-            collect_evidence(results, runner, origins)
+            collect_evidence(results, runner, origins if evidence else {})
         except Exception as error:  # pictures must never cost finished results
             self.warn([f"Some pictures for the report could not be made ({type(error).__name__}: {error})."])
         return results
@@ -197,7 +197,7 @@ class Evaluation:
         }
 
 
-def _sample_sizes(attack: AttackSettings) -> dict[str, int | None]:
+def sample_sizes(attack: AttackSettings) -> dict[str, int | None]:
     usual = {
         "clean": None,
         "corruptions": attack.corruption_images,

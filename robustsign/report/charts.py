@@ -41,6 +41,31 @@ def _axes(file: BytesIO, size: tuple[float, float], box: tuple[float, float, flo
         drawing.savefig(file, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
 
 
+@contextmanager
+def panels(
+    picture: list[bytes], rows: int, columns: int, size: tuple[float, float], used: int | None = None, **sharing: bool
+) -> Iterator[tuple[Drawing, Any]]:
+    """A grid of axes, each of `size` inches. Its PNG is appended to `picture`."""
+    with matplotlib.rc_context(_STYLE):
+        drawing = Drawing((columns * size[0], rows * size[1]), layout="constrained")
+        axes = drawing.subplots(rows, columns, squeeze=False, **sharing).ravel()  # type: ignore[call-overload]
+        for axis in axes[used or len(axes) :]:
+            axis.set_axis_off()
+        yield drawing, axes
+        drawing.savefig(file := BytesIO(), format="png", dpi=100, metadata={"Software": None})
+        picture.append(file.getvalue())
+
+
+def relevance_bars(axis: Any, relevance: Mapping[str, Any]) -> None:
+    """Each latent's KL against the threshold and, where the method learns one, its indicator."""
+    axis.bar(range(len(relevance["kl"])), relevance["kl"], color=SERIES[5][0])
+    axis.axhline(relevance["threshold"], color=SERIES[0][0], linewidth=0.8)
+    if relevance["learned"]:
+        learned = axis.twinx()
+        learned.plot(relevance["learned"], "o", color=SERIES[1][0], markersize=4)
+        learned.set(ylim=(0, 1.08), yticks=(0, 0.5, 1))
+
+
 def curves(series: Sequence[Sequence[Cell]], axis_label: str) -> bytes:
     """Accuracy against severity with its interval, one series per model. Unreliable points are hollow."""
     with _axes(file := BytesIO(), (2.9, 2.0), (0.17, 0.21, 0.8, 0.75)) as axes:

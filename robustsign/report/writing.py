@@ -28,6 +28,11 @@ def markdown_text(value: object) -> str:
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
+def templates(package: str, **escaping: Any) -> Environment:
+    loader = PackageLoader(package, "assets")
+    return Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, **escaping)
+
+
 def write_report(
     results: Results,
     folder: Path,
@@ -39,16 +44,15 @@ def write_report(
     verdicts = judge(results, requirements)
     content = _content(results, verdicts) | {"changes": changes, "earlier_run": earlier_run}
     for name, escaping in (("report.md", {"finalize": markdown_text}), ("report.html", {"autoescape": True})):
-        options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True, **escaping}
-        templates = Environment(loader=PackageLoader("robustsign.report", "assets"), **options)
-        templates.filters |= {
+        environment = templates("robustsign.report", **escaping)
+        environment.filters |= {
             "percent": wording.percent,
             "span": wording.span,
             "plain": wording.title,
             "listing": wording.listing,
         }
-        templates.globals |= content
-        storage.write_bytes(folder / name, templates.get_template(f"{name}.jinja").render().encode(errors="replace"))
+        environment.globals |= content
+        storage.write_bytes(folder / name, environment.get_template(f"{name}.jinja").render().encode(errors="replace"))
     if verdicts:
         storage.write_bytes(folder / "junit.xml", junit_xml(verdicts))
     else:

@@ -1,0 +1,92 @@
+"""PatchCleanser (Xiang et al., 2022): double masking around any classifier, and its certificate."""
+
+from math import ceil
+
+import torch
+from torch import Tensor, nn
+
+from robustsign.attacks.target import Scorer, decide, margin
+
+MASKS_PER_SIDE = 6
+MASK_GREY = 128 / 255
+_PIXELS_PER_PASS, _PAIRS_AT_ONCE = 2**19, 111
+_CLEAR_LEAD = 1e-4  # of the largest score: a smaller lead could be lost to rounding in a batch of another size
+
+
+def mask_spans(length: int, sticker: int) -> Tensor:
+    """Masks×length booleans along one axis, such that every sticker lies wholly within one of them."""
+    places = length - sticker + 1
+    stride = ceil(places / MASKS_PER_SIDE)
+    starts = torch.arange(0, places, stride).clamp(max=max(0, places - stride))
+    offsets = torch.arange(length) - starts[:, None]
+    return (offsets >= 0) & (offsets < sticker + stride - 1)
+
+
+class PatchCleanser(nn.Module):
+    """Answers from masked copies of the image. Its scores are the masks' votes, with the answer put on top."""
+
+    masks: Tensor
+    pairs: Tensor
+    pair_numbers: Tensor
+
+    def __init__(self, inner: Scorer, classes: int, size: tuple[int, int], sticker: int) -> None:
+        super().__init__()
+        self.inner, self.classes, self.sticker = inner, classes, sticker
+        rows, columns = (mask_spans(length, sticker) for length in size)
+        self.register_buffer("masks", (rows[:, None, :, None] & columns[None, :, None, :]).flatten(0, 1))
+        count = len(self.masks)
+        first, second = torch.triu_indices(count, count)
+        numbers = torch.zeros(count, count, dtype=torch.long)
+        numbers[first, second] = numbers[second, first] = torch.arange(len(first))
+        self.register_buffer("pairs", torch.stack([first, second], 1))
+        self.register_buffer("pair_numbers", numbers)
+        self.passes = 0  # images given to the inner model, as the measure of cost
+
+    def forward(self, images: Tensor) -> Tensor:
+        if torch.jit.is_tracing():  # a graph cannot skip the second round
+            masked = torch.where(self.masks[self.pairs].any(1)[:, None], MASK_GREY, images[:, None])
+            answers = self.inner(masked.flatten(0, 1)).argmax(1).view(-1, len(self.pairs))[:, self.pair_numbers]
+            return self._scores(answers.flatten(1)[:, :: len(self.masks) + 1], answers)
+        count = len(self.masks)
+        every = torch.ones(len(images), count, dtype=torch.bool, device=images.device).nonzero()
+        first = decide(self._masked_scores(images, every[:, 0], self.pair_numbers.diag()[every[:, 1]])).view(-1, count)
+        second = first[..., None].repeat(1, 1, count)
+        image, mask = self._dissenting(first).nonzero().T
+        if len(image):
+            scores = self._masked_scores(images, image.repeat_interleave(count), self.pair_numbers[mask].flatten())
+            second[image, mask] = decide(scores).view(-1, count)
+        return self._scores(first, second)
+
+    @torch.no_grad()
+    def certifies(self, image: Tensor, label: int) -> bool:
+        """Whether the inner model is right under every pair of masks. No sticker can then change our answer."""
+        for numbers in torch.arange(len(self.pairs), device=image.device).split(_PAIRS_AT_ONCE):
+            scores = self._masked_scores(image[None], torch.zeros_like(numbers), numbers)
+            lead = margin(scores, torch.full_like(numbers, label))
+            if not (lead > _CLEAR_LEAD * scores.nan_to_num(0, 0, 0).abs().amax(1)).all() or scores.isnan().any():
+                return False
+        return True
+
+    @torch.no_grad()
+    def _masked_scores(self, images: Tensor, rows: Tensor, pair_numbers: Tensor) -> Tensor:
+        self.passes += len(rows)
+        length = max(1, _PIXELS_PER_PASS // self.masks[0].numel())
+        return torch.cat(
+            [
+                self.inner(images[own].masked_fill_(self.masks[self.pairs[numbers]].any(1, True), MASK_GREY))
+                for own, numbers in zip(rows.split(length), pair_numbers.split(length), strict=True)
+            ]
+        )
+
+    def _votes(self, answers: Tensor) -> Tensor:
+        return (answers[..., None] == torch.arange(self.classes, device=answers.device)).float()
+
+    def _dissenting(self, first: Tensor) -> Tensor:
+        return first != self._votes(first).sum(1).argmax(1, keepdim=True)
+
+    def _scores(self, first: Tensor, second: Tensor) -> Tensor:
+        """A dissenting mask wins if no second mask changes its answer. Otherwise the majority does."""
+        holds = self._dissenting(first) & (second == first[..., None]).all(2)
+        votes = self._votes(first)
+        scores = votes.mean(1) + 2 * (votes * holds[..., None].float()).amax(1)
+        return scores.masked_fill(scores.sum(1, True) == 0, torch.nan)  # no mask gave an answer

@@ -1,0 +1,53 @@
+"""The commands for disentanglement research: study and metrics."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from robustsign.cli.context import Context
+from robustsign.cli.terminal import print_table, say
+from robustsign.disentanglement import measure
+from robustsign.errors import InputError
+from robustsign.run import Run
+from robustsign.study import summary
+from robustsign.study.plan import read_study, trials_of
+from robustsign.study.report import write_study
+from robustsign.study.running import Runner
+
+log = logging.getLogger(__name__)
+
+
+def study(context: Context, path: Path, out: Path, limit: int | None) -> None:
+    plan = read_study(path)
+    trials, folder = trials_of(plan, path, context.config, context.overrides), out / path.stem
+    if path.stem == "trials":
+        raise InputError(f"{out / 'trials'} holds the records of trials. Give {path} another name.")
+    with context.run.locked(), Run(folder).locked():
+        runner = Runner(context.run, out, trials, plan.attack)
+        table = write_study(plan, runner.entries(), folder)
+        for _ in runner.work(limit):
+            table = write_study(plan, runner.entries(), folder)
+    columns = [*summary.HEADLINE, *["clean", "robust"] * plan.attack]
+    rows = [
+        (row, summary.seed_counts(own), *(summary.with_spread(own[column]) for column in columns))
+        for row, own in table.groupby("row", sort=False)
+    ]
+    print_table(("", "seeds", *columns), rows)
+    if plan.attack:
+        say(summary.answer(table))
+    say(f"Report: {folder / 'report.md'}")
+
+
+def metrics(context: Context, sources: Sequence[str]) -> None:
+    """Without sources, every encoder of the run, once."""
+    dataset = context.dataset(context.data_settings())
+    sources = sources or [name for name in context.model_names() if name.endswith("+spn")]
+    if not sources:
+        raise InputError(f"There is no encoder in {context.run.folder}. Train one with `robustsign train-encoder`.")
+    found = {model.name: measure.of_model(model, dataset) for model in context.open_models(sources, dataset)}
+    found["a perfect code"] = measure.of_perfect_code(dataset)
+    rows = [
+        (title, *("–" if own[name] is None else f"{own[name]:.3f}" for own in found.values()))
+        for name, title in measure.TITLES.items()
+    ]
+    print_table(("metric", *found), rows)

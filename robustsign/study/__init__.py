@@ -1,0 +1,1 @@
+"""Studies: methods × seeds × settings, each trained, measured and attacked."""

@@ -1,0 +1,64 @@
+"""From a study file to the list of its trials."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from robustsign.encoders.methods import method_named
+from robustsign.errors import InputError
+from robustsign.evaluation.suites import conditions_for
+from robustsign.settings import Names, Section, Settings, listed, load_settings, merged, read_config, validated, with_files_beside
+from robustsign.text import name_key, read_toml, with_plain_keys
+
+MAX_TRIALS = 10_000
+
+
+class Study(Section):
+    title: str = ""
+    notes: str = ""
+    methods: Names = Field(default=["filter-vae"], min_length=1)
+    seeds: Annotated[list[int], BeforeValidator(listed)] = Field(default=[0], min_length=1)
+    attack: bool = True  # whether each encoder's SPN is attacked too
+    settings: dict[str, Any] = {}  # as in a config file
+    variants: dict[str, dict[str, Any]] = {}  # by name: further settings
+    sweep: dict[str, dict[str, list[Any]]] = {}  # by section and setting: values, each of which is a variant
+    reported: dict[str, dict[str, float]] = {}  # by row and metric: another source's figures
+
+
+@dataclass(frozen=True)
+class Trial:
+    row: str  # of the report: a method in one variant
+    settings: Settings
+
+
+def read_study(path: Path) -> Study:
+    content = {name_key(key): value for key, value in read_toml(path).items()}
+    return validated(Study, {"title": path.stem} | content, f"key in {path}")
+
+
+def trials_of(study: Study, path: Path, config: Path | None, flags: Mapping[str, Any]) -> list[Trial]:
+    """Seed by seed, so that an unfinished study already has every row.
+
+    The study's settings are overridden by the config file, then by a variant, then by flags.
+    """
+    variants = dict(study.variants)
+    for section, swept in study.sweep.items():
+        variants |= {f"{key} = {value}": {section: {key: value}} for key, values in swept.items() for value in values}
+    seeds = dict.fromkeys(study.seeds if flags.get("seed") is None else [flags["seed"]])
+    if len(seeds) * len(study.methods) * max(1, len(variants)) > MAX_TRIALS:
+        raise InputError(f"{path} asks for more than the limit of {MAX_TRIALS:,} trials.")
+    shared = merged(with_files_beside(path, with_plain_keys(study.settings)), read_config(config) if config else {})
+    trials: dict[tuple[str, int], Trial] = {}
+    for seed in seeds:
+        for name, variant in (variants or {"": {}}).items():
+            own = merged(merged(shared, with_files_beside(path, with_plain_keys(variant))), flags)
+            for method in study.methods:
+                settings = load_settings(None, merged(own, {"seed": seed, "encoder": {"method": method}}))
+                method_named(settings.encoder.method)
+                conditions_for(settings.attack)
+                row = ", ".join(filter(None, (settings.encoder.method * (len(study.methods) > 1 or not name), name)))
+                trials[row, seed] = Trial(row, settings)
+    return list(trials.values())

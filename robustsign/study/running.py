@@ -1,0 +1,116 @@
+"""Runs the trials of a study that have no record yet. Studies with one output folder share their trials."""
+
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from robustsign import storage
+from robustsign.data.loading import open_dataset
+from robustsign.data.rendered import render
+from robustsign.data.training_set import TrainingSet
+from robustsign.data.travel import Packed, packed
+from robustsign.devices import choose_device
+from robustsign.disentanglement.measure import Metrics, of_perfect_code
+from robustsign.evaluation import cluster
+from robustsign.evaluation.evaluate import sample_sizes
+from robustsign.evaluation.suites import conditions_for
+from robustsign.parallel import side_by_side
+from robustsign.run import Run
+from robustsign.settings import DataSettings, RenderSettings, Settings
+from robustsign.study.plan import Trial
+from robustsign.study.trial import Finished, Job, run_elsewhere, run_trial
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A trial with what is known of it."""
+
+    trial: Trial
+    name: str  # of its files
+    record: dict[str, Any] | None  # None until it has run
+    perfect: Metrics
+
+
+class Runner:
+    """The datasets and models go into `run`. The small records go into `out`, and are enough to resume from."""
+
+    def __init__(self, run: Run, out: Path, trials: Sequence[Trial], attack: bool) -> None:
+        self.run, self.records, self.attack = run, out / "trials", attack
+        self._open = cache(self._open_data)
+        self.trials = [(trial, self._name(trial.settings)) for trial in trials]
+
+    def entries(self) -> list[Entry]:
+        return [Entry(trial, name, self._record(name), self._perfect(trial.settings)) for trial, name in self.trials]
+
+    def work(self, limit: int | None) -> Iterator[None]:
+        """Yields whenever a record has been added."""
+        pending = {name: trial.settings for trial, name in self.trials if self._record(name) is None}
+        jobs = [Job(self._folder(settings), settings, self.attack) for settings in pending.values()][:limit]
+        for count, finished in enumerate(self._executed(jobs), 1):
+            name = self._name(finished.job.settings)
+            if finished.traversals:
+                storage.write_bytes(self.records / f"{name}.png", finished.traversals)
+            storage.write_json(self.records / f"{name}.json", "trial", _rounded(finished.record))
+            log.info("Finished %s (%d of %d).", name, count, len(jobs))
+            yield
+
+    def _executed(self, jobs: Sequence[Job]) -> Iterator[Finished]:
+        if not jobs:
+            return
+        settings, pack = jobs[0].settings, cache(packed)
+        work = [(job, pack(self._data(job.settings), job.settings.data)) for job in jobs]
+        if not settings.attack.scheduler:
+            on_gpu = choose_device(settings.device).type != "cpu"
+            yield from side_by_side(_run_here, work, settings.workers or (1 if on_gpu else None))
+            return
+        for finished, files in cluster.each(settings.attack.scheduler, run_elsewhere, work):
+            with storage.atomically(finished.job.folder) as folder:
+                folder.mkdir()
+                for path, content in files.items():
+                    storage.write_bytes(folder / path, content)
+            yield finished
+
+    def _data(self, settings: Settings) -> TrainingSet:
+        return self._open(settings.data, settings.render)
+
+    def _open_data(self, data: DataSettings, scene: RenderSettings) -> TrainingSet:
+        own = Run(self.run.folder / "datasets" / storage.digest(scene.model_dump())[:12])
+        if not data.path:
+            render(own, scene)
+        dataset = open_dataset(data.path or own.dataset, data.crop, data.skip_bad, data.variant)
+        return TrainingSet(dataset, data.training_size, choose_device("cpu"))
+
+    def _folder(self, settings: Settings) -> Path:
+        recipe = self._data(settings).recipe() | settings.model_dump(include={"seed", "speed", "encoder", "heads"})
+        if settings.encoder.is_hardened:
+            recipe["hardening"] = settings.hardening.model_dump()
+        return self.run.folder / "trials" / f"{settings.encoder.method}-{settings.seed}-{storage.digest(recipe)[:10]}"
+
+    def _name(self, settings: Settings) -> str:
+        threats = repr(conditions_for(settings.attack)), sample_sizes(settings.attack), settings.attack.first
+        return self._folder(settings).name + f"-{storage.digest(threats)[:6]}" * self.attack
+
+    def _record(self, name: str) -> dict[str, Any] | None:
+        path = self.records / f"{name}.json"
+        return storage.read_json(path, "trial") if path.exists() else None
+
+    def _perfect(self, settings: Settings) -> Metrics:
+        dataset = self._data(settings).dataset
+        path = self.records / f"perfect-code-{dataset.digest[:10]}.json"
+        if not path.exists():
+            storage.write_json(path, "trial", _rounded({"metrics": of_perfect_code(dataset)}))
+        return storage.read_json(path, "trial")["metrics"]
+
+
+def _run_here(work: tuple[Job, Packed]) -> Finished:
+    return run_trial(*work)
+
+
+def _rounded(record: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(record), parse_float=lambda text: float(f"{float(text):.5g}"))

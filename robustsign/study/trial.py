@@ -1,0 +1,69 @@
+"""One trial: an encoder is trained, measured and attacked. It runs in any process, on any machine."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from robustsign import storage
+from robustsign.data.dataset import Dataset
+from robustsign.data.training_set import TrainingSet
+from robustsign.data.travel import Packed, unpacked
+from robustsign.devices import choose_device
+from robustsign.disentanglement import measure
+from robustsign.encoders.stage import train_encoder
+from robustsign.errors import DivergedError
+from robustsign.evaluation.evaluate import Evaluation
+from robustsign.evaluation.store import OutcomeStore
+from robustsign.model import Model
+from robustsign.run import Run
+from robustsign.saved_models import open_saved
+from robustsign.settings import Settings
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path  # a run of its own, for its checkpoints and models
+    settings: Settings
+    attack: bool
+
+
+@dataclass(frozen=True)
+class Finished:
+    job: Job
+    record: dict[str, Any]
+    traversals: bytes = b""
+
+
+def run_trial(job: Job, data: Packed) -> Finished:
+    settings, dataset, run = job.settings, unpacked(data), Run(job.folder)
+    method, device = settings.encoder.method, choose_device(settings.device)
+    record: dict[str, Any] = {"method": method, "seed": settings.seed}
+    try:
+        train_encoder(run, TrainingSet(dataset, settings.data.training_size, device), settings)
+    except DivergedError as failure:
+        return Finished(job, record | {"failure": str(failure)})
+    model = open_saved(run.models / f"{method}+spn", device)
+    record |= storage.read_json(run.encoders / method / "encoder.json", "encoder")
+    record["metrics"] = measure.of_model(model, dataset)
+    if job.attack:
+        record["figures"] = _attacked(model, dataset, job)
+    return Finished(job, record, model.pictures["traversals.png"])
+
+
+def run_elsewhere(job: Job, data: Packed) -> tuple[Finished, dict[Path, bytes]]:
+    """On a machine that shares no disk. The trained files travel back with the record."""
+    with TemporaryDirectory() as folder:
+        done = run_trial(Job(Path(folder), job.settings, job.attack), data)
+        files = {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return Finished(job, done.record, done.traversals), files
+
+
+def _attacked(model: Model, dataset: Dataset, job: Job) -> list[dict[str, Any]]:
+    attack = job.settings.attack.model_copy(update={"scheduler": None, "require": None, "map_images": 0})
+    evaluation = Evaluation([model], dataset, job.settings.model_copy(update={"attack": attack}))
+    with closing(OutcomeStore(job.folder / "outcomes.sqlite")) as store:
+        results = evaluation.run(store, evidence=False)
+    frame = results.to_frame()[[results.is_headline(figure) for figure in results.figures]]
+    return frame[["condition", "n", "accuracy", "status"]].to_dict("records")

@@ -99,7 +99,7 @@ class Ascent:
             standing = trial.standing[box.rows[live]]
             if last or not standing.any():
                 break
-            gradient = _gradient(total, images)
+            gradient = input_gradient(total, images)
             size = gradient.abs().mean((1, 2, 3), keepdim=True)
             useful_steps[live] += size.flatten() > 0
             if self.momentum:
@@ -110,7 +110,7 @@ class Ascent:
         return Progress(lowest, 2 * useful_steps >= len(self.step_sizes))
 
 
-def _gradient(total: Tensor, images: Tensor) -> Tensor:
+def input_gradient(total: Tensor, images: Tensor) -> Tensor:
     """Zero where the model gives none, or one that is not finite."""
     if not total.requires_grad:
         return torch.zeros_like(images)

@@ -99,7 +99,7 @@ def optimised(trial: Trial, scanner: Scanner, side: int, positions: int, restart
     for row in trial.survivors().tolist():
         corners, leads = _scan(trial, scanner, row, {"grey": plain_patch((128,) * 3, side)}, False)
         details = trial.outcomes[row].details
-        best = _best_apart(corners, leads, positions, side)
+        best = best_apart(corners, leads, positions, side)
         if details.get("closest") not in (None, *best):
             best.append(details["closest"])
         starts += [(row, corner) for corner in best]
@@ -113,7 +113,7 @@ def optimised(trial: Trial, scanner: Scanner, side: int, positions: int, restart
     trial.note((trial.standing & ~has_gradient).nonzero()[:, 0], no_gradient=True)
 
 
-def _best_apart(corners: Tensor, leads: Tensor, count: int, side: int) -> list[list[int]]:
+def best_apart(corners: Tensor, leads: Tensor, count: int, side: int) -> list[list[int]]:
     """The most harmful corners, no two within half a sticker of each other."""
     ranked = corners[leads.argsort(stable=True)]
     best: list[list[int]] = []
@@ -123,14 +123,19 @@ def _best_apart(corners: Tensor, leads: Tensor, count: int, side: int) -> list[l
     return best
 
 
+def sticker_bounds(levels: Tensor, corners: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """The least and the greatest value of each pixel, with a sticker at each image's corner."""
+    inside = torch.zeros_like(levels, dtype=torch.bool)
+    for mask, (top, left) in zip(inside, corners.tolist(), strict=True):
+        mask[:, top : top + side, left : left + side] = True
+    return levels.masked_fill(inside, 0), levels.masked_fill(inside, 255)
+
+
 def _sticker_box(trial: Trial, starts: Sequence[tuple[int, list[int]]], side: int, random_start: str | None) -> Box:
     rows, corners = (torch.tensor(column, device=trial.standing.device) for column in zip(*starts, strict=True))
     clean = to_levels(trial.batch.images[rows])
-    inside = torch.zeros_like(clean, dtype=torch.bool)
-    for mask, (top, left) in zip(inside, corners.tolist(), strict=True):
-        mask[:, top : top + side, left : left + side] = True
     fill = torch.full_like(clean, 128)
     if random_start:
         fill = draw(trial.generators(rows, random_start), lambda rng: rng.uniform(0, 255, clean.shape[1:]), clean)
-    low, high = clean.masked_fill(inside, 0), clean.masked_fill(inside, 255)
+    low, high = sticker_bounds(clean, corners, side)
     return Box(rows, low, high, fill.clamp(low, high), {"position": corners})

@@ -31,17 +31,17 @@ class Finding:
 
 
 _LINF = ("pgd_linf", "linf_worst")
-_STICKERS = ("sticker", "sticker_optimized")
+_STICKERS = ("sticker", "sticker_optimized", "sticker_3d")
 CHECKS = (
     Check(
         "usable gradients",
-        (*_LINF, "sticker_optimized", "torchattacks"),
+        (*_LINF, "sticker_optimized", "sticker_3d", "torchattacks"),
         lambda correct, details: correct and details.get("no_gradient"),
         "the attack had no gradient to follow (none, zero or NaN) on {images} that it left standing",
     ),
     Check(
         "repeatable outputs",
-        (*_LINF, *_STICKERS, "torchattacks"),
+        (*_LINF, *_STICKERS, "sticker_certified", "torchattacks"),
         lambda correct, details: correct and details.get("random_outputs"),
         "the model's outputs are random, so {images} may have stood by luck",
     ),

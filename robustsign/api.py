@@ -26,22 +26,29 @@ from robustsign.user_models import Opener
 ModelSource = Model | str | Path | Callable[..., Any]
 
 
-def load_dataset(path: str | Path, *, crop: str = "none", skip_bad: bool = False, variant: str | None = None) -> Dataset:
+def load_dataset(
+    path: str | Path, *, crop: str = "none", skip_bad: bool = False, variant: str | None = None
+) -> Dataset:
     """Open a rendered dataset, a folder of photos, a CSV file of paths and labels, an npz file or a benchmark set."""
     settings = validated(DataSettings, {"crop": crop, "skip_bad": skip_bad, "variant": variant}, "argument")
     return open_dataset(path, settings.crop, settings.skip_bad, settings.variant)
 
 
 def load_model(
-    path: str | Path | Callable[..., Any], *, trust: bool = False, device: str = "auto", **preprocessing: Any
+    path: str | Path | Callable[..., Any],
+    *,
+    trust: bool = False,
+    device: str = "auto",
+    sticker_size: int = 5,
+    **preprocessing: Any,
 ) -> Model:
     """Open a saved model's folder or a user's file, or wrap an `nn.Module` or a function on arrays.
 
     `preprocessing` takes input_range, resize, image_size, mean, std, bgr, layout and classes.
+    A path that ends in +patchcleanser gives the model wrapped against stickers of `sticker_size`.
     """
-    return Opener(validated(ModelSettings, _plain(preprocessing), "argument"), choose_device(str(device)), trust).open(
-        path
-    )
+    settings = validated(ModelSettings, _plain(preprocessing), "argument")
+    return Opener(settings, choose_device(str(device)), trust, None, sticker_size).open(path)
 
 
 def evaluate(
@@ -75,10 +82,14 @@ def evaluate(
     settings = load_settings(Path(config) if config else None, overrides)
     if isinstance(data, tuple):
         data = from_arrays(*(part.cpu() if isinstance(part, Tensor) else part for part in data))
-    dataset = data if isinstance(data, Dataset) else load_dataset(data, **settings.data.model_dump(include={"crop", "skip_bad", "variant"}))
+    dataset = (
+        data
+        if isinstance(data, Dataset)
+        else load_dataset(data, **settings.data.model_dump(include={"crop", "skip_bad", "variant"}))
+    )
     if settings.data.crop == "roi" and not dataset.crop:
         raise InputError("This dataset is already open without the crop. Pass crop='roi' to load_dataset.")
-    opener = Opener(settings.model, choose_device(settings.device), trust, dataset)
+    opener = Opener(settings.model, choose_device(settings.device), trust, dataset, settings.attack.sticker_size)
 
     def opened(source: Any) -> Model:
         if isinstance(source, Model) and overrides["model"]:

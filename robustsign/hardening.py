@@ -55,7 +55,8 @@ def _refiltered(images: Tensor) -> Tensor:
 def _like(original: Tensor, images: Tensor) -> Tensor:
     """With the original's mean colour and spread."""
     centred, own = (each - each.mean((2, 3), True) for each in (images, original))
-    return original - own + centred * own.std((1, 2, 3), keepdim=True) / (centred.std((1, 2, 3), keepdim=True) + 1e-6)
+    spread, wanted = (each.square().mean((1, 2, 3), True).sqrt() for each in (centred, own))
+    return original - own + centred * wanted / (spread + 1e-6)
 
 
 def _shadowed(images: Tensor) -> Tensor:

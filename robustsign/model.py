@@ -24,6 +24,7 @@ class Model:
     pictures: dict[str, bytes] = field(default_factory=dict, repr=False)
     files: Sequence[Path] = field(default=(), repr=False)  # that it was read from
     network: Callable[..., Any] | None = field(default=None, repr=False)  # where it is a Python object
+    inner: "Model | None" = field(default=None, repr=False)  # the bare model, where this one is wrapped
 
     @property
     def is_ours(self) -> bool:

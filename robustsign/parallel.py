@@ -11,6 +11,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from multiprocessing.connection import Connection, wait
 from typing import TypeVar
 
+from robustsign.allocator import keep_freed_memory
 from robustsign.errors import RunError
 from robustsign.progress import show_log
 
@@ -52,4 +53,5 @@ def _prepare(lifeline: Connection, level: int, workers: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ["OMP_NUM_THREADS"] = str(max(1, core_count() // workers))  # before torch and NumPy are imported
+    keep_freed_memory()
     show_log(level)

@@ -38,7 +38,9 @@ def _vae(spec: Spec, classes: int, side: int) -> nn.Module:
         else NETWORK_HEADS[spec["head"]](len(latents), classes)
     )
     width = spec.get("hardened_width")
-    return TwoStage(HardenedEncoder(spec["latents"], width) if width else Encoder(side, spec["latents"]), LatentHead(latents, head))
+    return TwoStage(
+        HardenedEncoder(spec["latents"], width) if width else Encoder(side, spec["latents"]), LatentHead(latents, head)
+    )
 
 
 ARCHITECTURES: dict[str, Callable[[Spec, int, int], nn.Module]] = {

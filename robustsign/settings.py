@@ -11,10 +11,15 @@ from robustsign.errors import InputError, unknown
 from robustsign.text import name_key, read_toml, with_plain_keys
 
 MAX_INPUT_SIDE = 1024
+_STREET_SETTINGS = {"train_scenes", "val_scenes", "test_scenes", "preset", "signs", "backgrounds"}
 
 
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _hyphenated(value: Any) -> str:
+    return name_key(value).replace("_", "-")
 
 
 def listed(value: Any) -> Any:
@@ -49,10 +54,32 @@ class Section(BaseModel):
 
 
 class RenderSettings(Section):
-    scene: Annotated[Literal["studio"], Caseless] = "studio"
-    size: int = Field(default=128, ge=32, le=512)
+    scene: Annotated[Literal["studio", "street"], Caseless] | None = None  # studio, unless a street setting is given
+    size: Annotated[int, Field(ge=32, le=512)] | None = None  # 128 in the studio, 96 in streets
     colours: int = Field(default=10, ge=2, le=10)
     angles: int = Field(default=100, ge=10, le=1000, multiple_of=10)  # cut into ten blocks for the split
+    train_scenes: int = Field(default=700, ge=0)
+    val_scenes: int = Field(default=100, ge=0)
+    test_scenes: int = Field(default=200, ge=0)
+    preset: Annotated[Literal["appendix-f"], BeforeValidator(_hyphenated)] | None = None
+    signs: str | None = None
+    backgrounds: str | None = None
+
+    @property
+    def is_street(self) -> bool:
+        return self.scene == "street" or bool(self.model_fields_set & _STREET_SETTINGS)
+
+    @property
+    def side(self) -> int:
+        return self.size or (96 if self.is_street else 128)
+
+    @model_validator(mode="after")
+    def _is_one_scene(self) -> Self:
+        if self.scene == "studio" and self.is_street:
+            raise ValueError(f"{', '.join(sorted(self.model_fields_set & _STREET_SETTINGS))} needs the street scene")
+        if self.preset and any(name.endswith("_scenes") for name in self.model_fields_set):
+            raise ValueError("a preset has its own number of scenes")
+        return self
 
 
 class DataSettings(Section):
@@ -71,7 +98,7 @@ class Schedule(Section):
 
 
 class EncoderSettings(Schedule):
-    method: Annotated[str, BeforeValidator(lambda name: name_key(name).replace("_", "-"))] = "filter-vae"
+    method: Annotated[str, BeforeValidator(_hyphenated)] = "filter-vae"
     learning_rate: Positive = 3e-3
     encoder_rate: Positive = 0.2  # the encoder's learning rate, as a share of the decoder's
     latents: Annotated[int, Field(ge=3, le=64)] | None = None  # 10, or 32 for data without factors
@@ -151,24 +178,26 @@ class HardeningSettings(BaselineSettings):
 
 
 class AttackSettings(Section):
-    suite: Annotated[Literal["corruptions", "pgd", "sticker", "all", "audit"], Caseless] = "all"
+    suite: Annotated[Literal["corruptions", "pgd", "sticker", "all", "audit", "certify"], Caseless] = "all"
     only: Names = []
     extra_attacks: Names = []
     limit: Count | None = None
     first: Count | None = None
     corruption_images: Count | None = None  # None takes the whole test split
-    linf_images: Count | None = None
+    linf_images: Count | None = None  # also for certificates
     sticker_images: Count | None = None
+    view_images: Count | None = None  # for sticker_3d
     map_images: int = Field(default=8, ge=0)  # on which the sticker search maps every position
     batch_size: Count | None = None
     severity_table: Annotated[Literal["cifar", "imagenet"], Caseless] | None = None
     corruption_engine: Annotated[Literal["torch", "reference"], Caseless] = "torch"
     eps: Annotated[Share, BeforeValidator(_fraction)] = 8 / 255
     pgd_steps: Count = 40
-    effort: Positive = 1  # scales the steps and queries of linf_worst
+    effort: Positive = 1  # scales the steps, queries and views of linf_worst and sticker_3d
     curves: bool = True  # in an audit: accuracy at other values of ε and other sticker sizes
     surrogate: str | None = None
     sticker_size: int = Field(default=5, ge=0)
+    sticker_cm: int = Field(default=15, ge=1, le=300)  # the side of sticker_3d
     sticker_fill: Names = Field(default=["black", "white"], min_length=1)
     sticker_image: str | None = None
     sticker_region: Annotated[Literal["image", "sign"], Caseless] = "image"
@@ -232,6 +261,8 @@ def with_files_beside(path: Path, config: dict[str, Any]) -> dict[str, Any]:
     """Files that a config names are looked for beside it first, wherever the command is run from."""
     for section, key in (
         ("data", "path"),
+        ("render", "signs"),
+        ("render", "backgrounds"),
         ("kemlp", "rules"),
         ("model", "classes"),
         ("attack", "surrogate"),

@@ -21,6 +21,7 @@ from robustsign.classifiers import torch_files
 from robustsign.classifiers.adapters import Adapted, Preprocessing, Retraced, adapt, on_arrays
 from robustsign.classifiers.errors import ModelError, first_line
 from robustsign.data.dataset import Dataset, Size
+from robustsign.defences import SUFFIX, cleansed
 from robustsign.errors import InputError
 from robustsign.model import Model
 from robustsign.saved_models import open_saved
@@ -40,6 +41,7 @@ class Opener:
     device: torch.device
     trust: bool = False
     dataset: Dataset | None = None
+    sticker_size: int = 5  # for a source that ends in +patchcleanser
 
     def open(self, source: str | Path | Callable[..., Any]) -> Model:
         try:
@@ -52,6 +54,8 @@ class Opener:
 
     def _from_source(self, source: str) -> Model:
         path = Path(source).expanduser()
+        if source.endswith(SUFFIX):
+            return cleansed(self._from_source(source.removesuffix(SUFFIX)), self.sticker_size)
         if torch_files.names_a_function(source):
             where, _, function = source.rpartition(":")
             return self._from_torch(

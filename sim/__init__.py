@@ -1,1 +1,1 @@
-"""Sign artwork and its rendering. Only `studio` needs PyBullet."""
+"""Sign artwork and its rendering. PyBullet is needed only by what imports `bullet`."""

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import cos, radians, sin
 
+import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
 Point = tuple[float, float]
@@ -18,6 +20,12 @@ def arc(centre: Point, radii: Point, start: float, end: float) -> list[Point]:
     """Points along an ellipse, from `start` to `end` degrees."""
     angles = (radians(start + (end - start) * step / 24) for step in range(25))
     return [(centre[0] + radii[0] * cos(a), centre[1] + radii[1] * sin(a)) for a in angles]
+
+
+def fan(corners: ArrayLike) -> np.ndarray:
+    """The triangles of a convex polygon."""
+    points = np.asarray(corners, float)
+    return points[[(0, index, index + 1) for index in range(1, len(points) - 1)]]
 
 
 class Canvas:

@@ -3,8 +3,15 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from threadpoolctl import threadpool_limits
 
 from tests.helpers import TINY, cli
+
+# A test process per core does most. Sums depend on the number of threads, so subprocesses get one too.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+threadpool_limits(1)
 
 
 @pytest.fixture(scope="session")

@@ -43,7 +43,7 @@ class Plain(Objective):
     def loss(self, done: float) -> Tensor:
         rows = self.data.train.random_rows(self.settings.batch_size)
         clean, labels = self.data.train.images(rows), self.data.train.labels[rows]
-        if not self.data.dataset.rendered:  # a fixed camera always crops alike
+        if not self.data.dataset.in_studio:  # a fixed camera always crops alike
             clean = recropped(clean)
         perturbed = clean
         if done >= min(0.25, _CLEAN_STEPS / self.settings.steps):
@@ -65,7 +65,7 @@ class Plain(Objective):
     def has_converged(self, history: list[Review]) -> bool:
         # Real photos are never done: a small validation split is easily perfect by luck.
         recent = [review["validation"] >= _CONVERGED_ACCURACY for review in history[-_CONVERGED_REVIEWS:]]
-        return self.settings.until_converged and self.data.dataset.rendered and sum(recent) == _CONVERGED_REVIEWS
+        return self.settings.until_converged and self.data.dataset.in_studio and sum(recent) == _CONVERGED_REVIEWS
 
     def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
         if self.settings.optimiser == "sgd":

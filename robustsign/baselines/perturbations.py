@@ -7,7 +7,6 @@ from torch.nn import functional
 from robustsign.attacks.target import Scorer
 
 
-
 def recropped(images: Tensor) -> Tensor:
     """A small random turn, zoom and shift, as between two crops of one sign by a detector."""
     turn, zoom, right, down = torch.rand(4, len(images), device=images.device) * 2 - 1

@@ -7,9 +7,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from robustsign.classes import class_index
+from robustsign.classes import BUILT_IN, class_index
 from robustsign.classifiers.kemlp import Rule
-from robustsign.data import gtsrb
 from robustsign.data.dataset import Dataset
 from robustsign.errors import InputError, unknown
 from robustsign.settings import Section, validated
@@ -34,9 +33,9 @@ def rules_for(dataset: Dataset, path: str | None) -> list[Rule]:
         if not rules:
             raise InputError(f"{path} has no rule that tells some classes from others.")
         return rules
-    if dataset.rendered or set(dataset.class_names) <= set(gtsrb.CLASS_NAMES):
-        shipped = files("robustsign.classifiers") / "assets" / f"{'studio' if dataset.rendered else 'gtsrb'}-rules.toml"
-        if rules := _read(Path(str(shipped)), dataset, strict=False):
+    for name, classes in BUILT_IN.items():
+        shipped = Path(str(files("robustsign.classifiers") / "assets" / f"{name}-rules.toml"))
+        if set(dataset.class_names) <= set(classes) and (rules := _read(shipped, dataset, strict=False)):
             return rules
     log.warning("No KEMLP rules are known for these classes, so each gets one content detector. See --rules.")
     return [Rule(name, "content", "permissive", [index]) for index, name in enumerate(dataset.class_names)]

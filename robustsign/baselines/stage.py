@@ -31,7 +31,11 @@ def _recipe(name: str, data: TrainingSet, settings: Settings) -> dict[str, Any]:
     method, section = BASELINES[name]
     schedule = getattr(settings, section)
     rules = method.architecture(data, schedule).get("rules")
-    return data.recipe() | settings.model_dump(include={"seed", "speed"}) | {section: schedule.model_dump() | {"rules": rules}}
+    return (
+        data.recipe()
+        | settings.model_dump(include={"seed", "speed"})
+        | {section: schedule.model_dump() | {"rules": rules}}
+    )
 
 
 def is_trained(run: Run, name: str, data: TrainingSet, settings: Settings) -> bool:

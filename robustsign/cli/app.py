@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from robustsign import __version__
+from robustsign.allocator import keep_freed_memory
 from robustsign.cli import flags
 from robustsign.cli.failures import exit_status_of
 
@@ -21,7 +22,9 @@ Command = Callable[..., int | None]
 Models = Annotated[
     list[str] | None,
     typer.Option(
-        "--model", metavar="MODEL", help="A name in the run, a saved model's folder, or your own file. Repeatable."
+        "--model",
+        metavar="MODEL",
+        help="A name in the run, a saved model's folder, or your own file; add +patchcleanser to wrap it. Repeatable.",
     ),
 ]
 
@@ -71,7 +74,7 @@ def about(
     """
 
 
-@command(flags.DATA, flags.METHOD, flags.RULES, flags.ATTACK, flags.REQUIRE)
+@command(flags.SCENE, flags.DATA, flags.METHOD, flags.RULES, flags.ATTACK, flags.REQUIRE)
 def run(context: "Context") -> int:
     """Render, train, attack and report, skipping what is done."""
     from robustsign.cli import stages
@@ -96,7 +99,10 @@ def train_encoder(context: "Context") -> None:
 
 @command(flags.DATA, flags.RULES)
 def train_baseline(
-    context: "Context", names: Annotated[list[str], typer.Argument(help="cnn, kemlp-advtrain, kemlp-doa, fsr or all.")]
+    context: "Context",
+    names: Annotated[
+        list[str], typer.Argument(help="cnn, kemlp-advtrain, kemlp-doa, fsr, all of these, or cnn-hardened.")
+    ],
 ) -> None:
     """Train the models that Filter-VAE is compared with."""
     from robustsign.cli import stages
@@ -137,7 +143,7 @@ def data(context: "Context", path: Annotated[str, typer.Argument(help="A folder,
     tools.describe_data(context, path)
 
 
-@command(flags.MODEL)
+@command(flags.MODEL, flags.STICKER_SIZE)
 def predict(
     context: "Context", photos: Annotated[list[Path], typer.Argument(help="Image files.")], models: Models = None
 ) -> None:
@@ -147,7 +153,7 @@ def predict(
     tools.predict(context, photos, models or [])
 
 
-@command()
+@command(flags.STICKER_SIZE)
 def export(
     context: "Context",
     output: Annotated[Path | None, typer.Argument(help="The file to write (default: RUN/exports/NAME.onnx).")] = None,
@@ -208,4 +214,5 @@ def selftest(context: "Context") -> int:
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every console has ≤
+    keep_freed_memory()
     app(prog_name="robustsign")

@@ -43,7 +43,8 @@ class Context:
     def render(self) -> None:
         from robustsign.data.rendered import render
 
-        render(self.run, self.settings.render)
+        render(self.run, self.settings.render, self.settings.seed, self.settings.workers)
+        self._datasets.clear()
         self.run.remember_training_data({})
 
     def data_settings(self) -> DataSettings:
@@ -75,16 +76,18 @@ class Context:
 
     def open_models(self, sources: Sequence[str], dataset: "Dataset | None" = None) -> list["Model"]:
         """Without sources, every model in the run."""
+        from robustsign.defences import SUFFIX
         from robustsign.user_models import Opener
 
-        opener, own = Opener(self.settings.model, self.device, self.trust, dataset), self.run.model_names()
-        for source in sources:
+        opener = Opener(self.settings.model, self.device, self.trust, dataset, self.settings.attack.sticker_size)
+        own = self.run.model_names()
+        for source in (source.removesuffix(SUFFIX) for source in sources):
             if source not in own and ":" not in source and not Path(source).expanduser().exists():
                 raise InputError(
                     f"There is no model {source}: no such file, "
                     f"and {self.run.folder} has {some(own, 10) or 'no models'}."
                 )
         return [
-            opener.open(self.run.models / source if source in own else source)
+            opener.open(self.run.models / source if source.removesuffix(SUFFIX) in own else source)
             for source in sources or self.model_names()
         ]

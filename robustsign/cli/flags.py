@@ -77,7 +77,18 @@ METHOD: Group = (
         ),
     ),
 )
-SCENE: Group = ("Scene", (Flag("--scene", str, "render.scene", "studio (default).", "NAME"),))
+SCENE: Group = (
+    "Scene",
+    (
+        Flag("--scene", str, "render.scene", "studio (default) or street. The flags below mean street.", "NAME"),
+        Flag("--train-scenes", int, "render.train_scenes", "Each scene has each sign once (default: 700).", "N"),
+        Flag("--val-scenes", int, "render.val_scenes", "Scenes for validation (default: 100).", "N"),
+        Flag("--test-scenes", int, "render.test_scenes", "Scenes for testing (default: 200).", "N"),
+        Flag("--preset", str, "render.preset", "appendix-f: 35 scenes × 7 rotations × 8 signs.", "NAME"),
+        Flag("--signs", str, "render.signs", "Your own artwork: a folder of PNG files, or its TOML file.", "PATH"),
+        Flag("--backgrounds", str, "render.backgrounds", "A folder of photos, in place of the scenery.", "DIR"),
+    ),
+)
 CLUSTER: Group = (
     "Cluster",
     (Flag("--scheduler", str, "attack.scheduler", "Run on the Dask cluster at this address.", "ADDRESS"),),
@@ -104,10 +115,14 @@ MODEL: Group = (
         *TRUST[1],
     ),
 )
+STICKER_SIZE: Group = (
+    "Threats",
+    (Flag("--sticker-size", int, "attack.sticker_size", "A sticker's side, in the model's pixels (default: 5).", "N"),),
+)
 ATTACK: Group = (
     "Threats",
     (
-        Flag("--suite", str, "attack.suite", "all (default), corruptions, pgd, sticker or audit.", "NAME"),
+        Flag("--suite", str, "attack.suite", "all (default), corruptions, pgd, sticker, audit or certify.", "NAME"),
         Flag("--only", str, "attack.only", "Just these conditions, such as fog,linf_worst.", "A,B"),
         Flag("--attack", list[str], "attack.extra_attacks", "One more attack, such as torchattacks:APGD.", "NAME"),
         Flag("--limit", int, "attack.limit", "A seeded sample of N images, stratified by class.", "N"),
@@ -116,7 +131,8 @@ ATTACK: Group = (
         *CLUSTER[1],
         Flag("--eps", str, "attack.eps", "The budget of adversarial noise (default: 8/255).", "X"),
         Flag("--surrogate", str, "attack.surrogate", "A model to transfer adversarial examples from.", "MODEL"),
-        Flag("--sticker-size", int, "attack.sticker_size", "Its side, in the model's pixels (default: 5).", "N"),
+        *STICKER_SIZE[1],
+        Flag("--sticker-cm", int, "attack.sticker_cm", "Its side on the sign, for sticker_3d (default: 15).", "N"),
         Flag("--sticker-fill", str, "attack.sticker_fill", "Its colours (default: black,white).", "A,B"),
         Flag("--sticker-image", str, "attack.sticker_image", "A picture to use in place of the fills.", "FILE"),
         Flag(

@@ -70,6 +70,11 @@ def _print_figures(results: Results) -> None:
         print_table(("condition", "n", *models), rows)
         say("")
     say("Accuracy with its 95% interval. ≤ marks an attack's figure: a better attack may exist.")
+    for model, cost in results.info.get("patch_cleanser", {}).items():
+        say(
+            f"{model} takes {cost['passes_per_answer']:.0f} passes of the bare model per answer. The bare model is "
+            f"{percent(cost['bare_accuracy'])} correct on clean images, and no certificate (≥) holds for it."
+        )
     for model in results.models:
         if mean := results.mean_corruption_error(model):
             interval = span((mean["ci_low"], mean["ci_high"]))
@@ -81,5 +86,5 @@ def _print_figures(results: Results) -> None:
 
 
 def _cell(results: Results, figure: Figure) -> str:
-    bound, doubt = "≤" * (figure.bound == "upper"), " !" * (figure.status != "ok")
+    bound, doubt = {"upper": "≤", "lower": "≥"}.get(figure.bound, ""), " !" * (figure.status != "ok")
     return f"{bound}{percent(figure.accuracy)} ({span(results.interval(figure))}){doubt}"

@@ -30,9 +30,18 @@ def run_all(context: Context) -> int:
     _check_attack_settings(context)
     method_named(context.settings.encoder.method)
     with context.run.locked():
-        if not context.data_settings().path:
+        if _needs_rendering(context):
             context.render()
         return _attack(context, [], _train(context, [ENCODER, *USUAL_BASELINES], _remembered_data(context)))
+
+
+def _needs_rendering(context: Context) -> bool:
+    """A run stays with its photos or its streets, unless a scene is asked for."""
+    asked = context.settings.render
+    if context.settings.data.path or asked.scene or asked.is_street:
+        return not context.settings.data.path
+    settings = context.data_settings()
+    return not settings.path and not (context.run.dataset.exists() and context.dataset(settings).origin)
 
 
 def train(context: Context, encoder: bool = False, baselines: Sequence[str] = ()) -> None:
@@ -90,7 +99,7 @@ def _attack(context: Context, sources: Sequence[str], failures: Mapping[str, str
     ):
         evaluation.warn([f"These models were trained on other data than the run now has: {some(stale, 10)}."])
     with closing(OutcomeStore(context.run.folder / "outcomes.sqlite")) as store:
-        results = evaluation.run(store)
+        results = evaluation.run(store, earlier=context.run.folder)
     results.info["command"] = shlex.join(["robustsign", *sys.argv[1:]])
     save_results(results, context.run.folder)
     status = present(results, context.run.folder)

@@ -28,7 +28,9 @@ def open_npz(path: Path) -> Dataset:
     """Takes `images` and `labels` (or `x` and `y`), or the same per split, as in `x_train`."""
     try:
         with ZipFile(path) as archive:
-            arrays = {name.lower().removesuffix(".npy"): partial(mapped_member, archive, name) for name in archive.namelist()}
+            arrays = {
+                name.lower().removesuffix(".npy"): partial(mapped_member, archive, name) for name in archive.namelist()
+            }
             return _dataset(arrays, path.name, storage.file_digest(path))
     except (BadZipFile, CompressionError, ValueError, EOFError) as error:
         raise InputError(f"{path} cannot be used as a dataset: {error}.") from error

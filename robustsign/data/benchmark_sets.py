@@ -47,7 +47,9 @@ def _npz(path: Path) -> Dataset | None:
         if {"imgs.npy", "latents_classes.npy"} <= names:
             images, classes = (mapped_member(archive, name) for name in ("imgs.npy", "latents_classes.npy"))
             factors = _named(("colour", *sprites.SIZES), classes, images)
-            return from_factors("dSprites", _reader(images, 255), factors, "shape", storage.file_digest(path), sprites.SHAPES)
+            return from_factors(
+                "dSprites", _reader(images, 255), factors, "shape", storage.file_digest(path), sprites.SHAPES
+            )
         if {"images.npy", "gts.npy"} <= names:
             images, values = (mapped_member(archive, name) for name in ("images.npy", "gts.npy"))
             factors = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,16 @@ Size = tuple[int, int]  # height, width
 SPLITS = ("train", "val", "test")
 NO_GROUP = -1
 BENCHMARKS = ("sprites", "dSprites", "3dShapes", "3dChairs", "Teapots", "3D-Face", "CelebA")  # as layouts
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What it takes to render the images of a street dataset again."""
+
+    folder: Path
+    recipe: dict[str, Any]
+    scenes: np.ndarray  # each image's scene, numbered within its split
+    slots: np.ndarray  # and its place in that scene
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +40,7 @@ class Dataset:
     class_ids: Sequence[int] | None = None  # where the data numbers its classes
     factors: dict[str, np.ndarray] = field(default_factory=dict)  # from 0; they span a grid, so pairs can be drawn
     attributes: dict[str, np.ndarray] = field(default_factory=dict)  # further labels, which span no grid
+    origin: Origin | None = None
     masks: np.ndarray | None = None  # N×H×W/8: the sign's face, as packed bits
     rois: np.ndarray | None = None  # N×4: left, top, right, bottom; negative where missing or not fitting
     crop: bool = False  # to the ROI
@@ -47,6 +59,11 @@ class Dataset:
 
     @property
     def rendered(self) -> bool:
+        return self.layout.startswith("rendered")
+
+    @property
+    def in_studio(self) -> bool:
+        """One fixed camera before one scene, so that the test images vary no more than the training images."""
         return self.layout == "rendered"
 
     def indices(self, split: str) -> np.ndarray:
@@ -91,6 +108,7 @@ class Dataset:
             "layout": self.layout,
             "sha256": self.digest,
             "synthetic": self.rendered or self.layout in BENCHMARKS[:-1],
+            "preset": self.origin and self.origin.recipe["preset"],
             "crop": "roi" if self.crop else "none",
             "images": {split: len(self.indices(split)) for split in SPLITS},
             "groups_known": bool((self.groups[self.indices("test")] != NO_GROUP).all()),

@@ -11,8 +11,8 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from robustsign.data import gtsrb, sprites
-from robustsign.data.benchmark_sets import open_benchmark
 from robustsign.data.arrays import open_npz
+from robustsign.data.benchmark_sets import open_benchmark
 from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.discovery import Listing, list_folder, list_table
 from robustsign.data.labels import number_classes, settle_splits

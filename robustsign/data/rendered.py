@@ -1,118 +1,67 @@
-"""Our own datasets: rendering the studio set on all cores, and reading it back."""
+"""Our own datasets: the `render` stage, and reading them back."""
 
 import logging
-import multiprocessing
-import os
-import threading
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.util import find_spec
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from robustsign import storage
-from robustsign.data.dataset import Dataset
+from robustsign.data import street, studio
+from robustsign.data.dataset import Dataset, Origin
 from robustsign.data.sheets import contact_sheet
+from robustsign.data.streams import ARRAYS
 from robustsign.errors import InputError
-from robustsign.progress import progress
 from robustsign.run import Run
 from robustsign.settings import RenderSettings
-from robustsign.sim.signs import COLOURS, OUTLINES, SIGNS
 
 log = logging.getLogger(__name__)
-FACTORS = ("shape", "colour", "orientation")
 MODEL_SIZE = (64, 64)
-# Neighbouring angles are near copies, so whole blocks of them are held out.
-_BLOCK_SPLITS = np.array(["train", "train", "test", "train", "val", "train", "train", "test", "train", "train"])
-_ARRAYS = ("images.npy", "masks.npy", "labels.npy")
 
 
-def render(run: Run, settings: RenderSettings) -> None:
-    if run.is_done(run.dataset, "dataset", settings.model_dump()):
+def render(run: Run, settings: RenderSettings, seed: int = 0, workers: int | None = None) -> None:
+    if settings.is_street:
+        plan = street.StreetPlan.of(settings, seed)
+        recipe, write = plan.recipe, partial(plan.render, workers=workers)
+    else:
+        recipe = {"scene": "studio", "size": settings.side, "colours": settings.colours, "angles": settings.angles}
+        write = partial(studio.render_studio, settings=settings, workers=workers)
+    if run.is_done(run.dataset, "dataset", recipe):
         open_rendered(run.dataset)  # so that a damaged one is not called done
         log.info("The dataset in %s is up to date.", run.dataset)
         return
+    require_pybullet()
+    folder = run.checkpoint("dataset", recipe).with_suffix("")
+    folder.mkdir(parents=True, exist_ok=True)
+    description = write(folder) | {"recipe": recipe, "sha256": storage.file_digest(*(folder / name for name in ARRAYS))}
+    if recipe.get("signs"):  # the same pixels under other class names are other data
+        description["sha256"] = storage.digest([description["sha256"], description["classes"]])
+    storage.write_json(folder / "dataset.json", "dataset", description)
+    contact_sheet(dataset := open_rendered(folder)).save(folder / "contact-sheet.png")
+    folder.rename(run.dataset)
+    log.info("Rendered %d images to %s. See contact-sheet.png there.", len(dataset), run.dataset)
+
+
+def require_pybullet() -> None:
     if find_spec("pybullet") is None:
         raise InputError("Rendering needs PyBullet: pip install pybullet.")
-    shape, colour, angle = np.indices((len(SIGNS), settings.colours, settings.angles)).reshape(3, -1)
-    outline = np.array([list(OUTLINES).index(sign.outline) for sign in SIGNS])[shape]
-    block = angle * len(_BLOCK_SPLITS) // settings.angles
-    columns = {
-        **dict(zip(FACTORS, (shape, colour, angle), strict=True)),
-        "outline": outline,
-        "group": (shape * settings.colours + colour) * len(_BLOCK_SPLITS) + block,
-        "split": _BLOCK_SPLITS[block],
-    }
-    with storage.atomically(run.dataset) as folder:
-        folder.mkdir()
-        _render_arrays(folder, settings)
-        np.save(
-            folder / "labels.npy", np.rec.fromarrays(list(columns.values()), [(k, v.dtype) for k, v in columns.items()])
-        )
-        description = {
-            "recipe": settings.model_dump(),
-            "sha256": storage.file_digest(*(folder / name for name in _ARRAYS)),
-            "classes": [sign.name for sign in SIGNS],
-            "colours": list(COLOURS)[: settings.colours],
-            "outlines": list(OUTLINES),
-            "angles": _angles(settings).tolist(),
-        }
-        storage.write_json(folder / "dataset.json", "dataset", description)
-        contact_sheet(open_rendered(folder)).save(folder / "contact-sheet.png")
-    log.info("Rendered %d images to %s. See contact-sheet.png there.", len(shape), run.dataset)
-
-
-def _angles(settings: RenderSettings) -> np.ndarray:
-    return np.linspace(-0.2, 0.2, settings.angles, endpoint=False)
-
-
-def _render_arrays(folder: Path, settings: RenderSettings) -> None:
-    workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    jobs = list(product(range(len(SIGNS)), range(settings.colours), [settings]))
-    count, size = len(jobs) * settings.angles, settings.size
-    # Written as streams: a full disk is then an error, where a memory map would crash the process.
-    with (
-        (folder / "images.npy").open("wb") as images,
-        (folder / "masks.npy").open("wb") as masks,
-        ProcessPoolExecutor(min(workers, len(jobs)), multiprocessing.get_context("spawn"), _prepare_worker) as pool,
-        progress("Rendering", count) as advance,
-    ):
-        for file, shape in ((images, (count, size, size, 3)), (masks, (count, size, -(-size // 8)))):
-            np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
-        for rendered, faces in pool.map(_render_job, jobs):
-            images.write(rendered.tobytes())
-            masks.write(np.packbits(faces, -1).tobytes())
-            advance(len(rendered))
-
-
-def _prepare_worker() -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # PyBullet prints a banner there on import
-
-    def exit_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=exit_with_parent, daemon=True).start()
-
-
-def _render_job(job: tuple[int, int, RenderSettings]) -> tuple[np.ndarray, np.ndarray]:
-    from robustsign.sim.studio import render_sign
-
-    sign, colour, settings = job
-    return render_sign(SIGNS[sign], list(COLOURS.values())[colour], _angles(settings).tolist(), settings.size)
 
 
 def is_rendered(folder: Path) -> bool:
     """Also where one of its files is missing, so that the message can name that."""
-    return sum((folder / name).exists() for name in (*_ARRAYS, "dataset.json")) >= len(_ARRAYS)
+    return sum((folder / name).exists() for name in (*ARRAYS, "dataset.json")) >= len(ARRAYS)
 
 
 def open_rendered(folder: Path) -> Dataset:
     description = storage.read_json(folder / "dataset.json", "dataset")
-    images, masks, labels = (_mapped(folder / name) for name in _ARRAYS)
+    images, masks, labels = (_mapped(folder / name) for name in ARRAYS)
+    recipe = description["recipe"]
+    if in_street := recipe["scene"] == "street":
+        factors = street.GRID_FACTORS if recipe["preset"] else {}
+    else:
+        factors = {name: name for name in studio.FACTORS}
     return Dataset(
         read=lambda index: Image.fromarray(images[index]),
         labels=np.array(labels["shape"]),
@@ -121,9 +70,11 @@ def open_rendered(folder: Path) -> Dataset:
         groups=np.array(labels["group"]),
         files=[f"images.npy[{index}]" for index in range(len(images))],
         digest=description["sha256"],
-        layout="rendered",
+        layout="rendered street" if in_street else "rendered",
         source=str(folder),
-        factors={name: np.array(labels[name]) for name in FACTORS},
+        factors={name: np.array(labels[column]) for name, column in factors.items()},
+        attributes={name: np.array(labels[name]) for name in street.ATTRIBUTES if in_street},
+        origin=Origin(folder, recipe, np.array(labels["scene"]), np.array(labels["slot"])) if in_street else None,
         masks=masks,
         size=MODEL_SIZE,
     )

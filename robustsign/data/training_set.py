@@ -13,7 +13,6 @@ from robustsign.attacks.pixels import to_floats
 from robustsign.data.dataset import BENCHMARKS, Dataset
 from robustsign.data.sampling import training_splits
 
-
 MOST_HELD_BYTES = 2**31  # a larger split is read batch by batch
 _SURVEYED_IMAGES = 20_000
 

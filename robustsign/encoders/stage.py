@@ -14,10 +14,11 @@ from robustsign.classifiers.heads import HEADS, NETWORK_HEADS, LatentHead
 from robustsign.classifiers.spn_learning import learn_classifier
 from robustsign.data.sheets import png
 from robustsign.data.training_set import TrainingSet
+from robustsign.encoders.latents import traversals
 from robustsign.encoders.methods import method_named
 from robustsign.encoders.vae import Vae
 from robustsign.errors import InputError
-from robustsign.encoders.latents import traversals
+from robustsign.report.charts import relevance_plot
 from robustsign.run import Run
 from robustsign.saved_models import open_saved, save_model, training_summary
 from robustsign.settings import Settings
@@ -25,6 +26,7 @@ from robustsign.training import Objective, seed_torch, train
 
 log = logging.getLogger(__name__)
 _MOST_TRAVERSALS = 8
+_WITHHELD = (0.002, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)  # shares of the clean validation images
 
 
 def _recipes(data: TrainingSet, settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -37,7 +39,9 @@ def _recipes(data: TrainingSet, settings: Settings) -> tuple[dict[str, Any], dic
 def missing_heads(run: Run, data: TrainingSet, settings: Settings) -> list[str]:
     method, recipe = settings.encoder.method, _recipes(data, settings)[1]
     if method_named(method).indicator is Vae.indicator and settings.heads.latents == "learned":
-        raise InputError(f"{method} learns no relevance. Use --latents relevant, or one of the bf-vae methods or rf-vae.")
+        raise InputError(
+            f"{method} learns no relevance. Use --latents relevant, or one of the bf-vae methods or rf-vae."
+        )
     missing = [head for head in HEADS if not run.is_done(run.models / f"{method}+{head}", "model", recipe)]
     for head in set(HEADS) - set(missing):
         open_saved(run.models / f"{method}+{head}", data.device)  # so that a damaged one is not called done
@@ -57,7 +61,7 @@ def train_encoder(run: Run, data: TrainingSet, settings: Settings) -> None:
     columns = list(latents.values())
     pictures = {
         "traversals.png": png(traversals(vae.decoder, means, columns[:_MOST_TRAVERSALS])),
-        "relevance.png": _relevance_plot(vae),
+        "relevance.png": relevance_plot(vae.relevance()),
     }
     seed_torch(settings.seed, "heads")
     codes, labels = vae.head_inputs()
@@ -67,21 +71,13 @@ def train_encoder(run: Run, data: TrainingSet, settings: Settings) -> None:
         architecture = {"name": "vae", **vae.encoder_architecture(), "head": head, "reads": latents, **circuit}
         card = data.card() | {"recipe": recipe, "architecture": architecture, "training": training}
         card["latent_deviations"] = means.std(0).tolist()
+        if head == "spn":
+            likelihoods = data.val.surveyed(model).amax(1)
+            card["rejection_thresholds"] = [(share, likelihoods.quantile(share).item()) for share in _WITHHELD]
         save_model(run.models / f"{settings.encoder.method}+{head}", model, card, data, pictures)
 
 
-def _relevance_plot(vae: Vae) -> bytes:
-    from robustsign.report.charts import panels, relevance_bars
-
-    with panels(picture := [], 1, 1, (5.5, 2.4)) as (_, (axis,)):
-        relevance_bars(axis, vae.relevance())
-        axis.set(xlabel="latent" + "; dots: learned relevance" * (vae.indicator() is not None), ylabel="KL")
-    return picture[0]
-
-
-def _trained_vae(
-    run: Run, data: TrainingSet, settings: Settings, recipe: dict[str, Any]
-) -> tuple[Vae, dict[str, Any]]:
+def _trained_vae(run: Run, data: TrainingSet, settings: Settings, recipe: dict[str, Any]) -> tuple[Vae, dict[str, Any]]:
     method = settings.encoder.method
     folder = run.encoders / method
     seed_torch(settings.seed, method)
@@ -94,14 +90,21 @@ def _trained_vae(
         summary = training_summary(record, vae.settings, settings.profile, data.device, vae.supervision)
         with storage.atomically(folder) as partial:
             storage.write_tensors(partial / "weights.safetensors", "encoder", vae.state_dict())
-            description = {"recipe": recipe, "training": summary, "relevance": vae.relevance(), "history": record.history}
+            description = {
+                "recipe": recipe,
+                "training": summary,
+                "relevance": vae.relevance(),
+                "history": record.history,
+            }
             storage.write_json(partial / "encoder.json", "encoder", description)
         storage.remove(checkpoint)
     vae.load_state_dict(storage.read_tensors(folder / "weights.safetensors", "encoder")[0])
     return vae.eval(), storage.read_json(folder / "encoder.json", "encoder")["training"]
 
 
-def _fit_head(head: str, latents: Tensor, labels: Tensor, vae: Vae, settings: Settings) -> tuple[nn.Module, dict[str, Any]]:
+def _fit_head(
+    head: str, latents: Tensor, labels: Tensor, vae: Vae, settings: Settings
+) -> tuple[nn.Module, dict[str, Any]]:
     """The head, and what beyond its weights it takes to rebuild it."""
     classes, smallest = len(vae.data.dataset.class_names), settings.heads.spn_smallest_slice
     seed_torch(settings.seed, head)

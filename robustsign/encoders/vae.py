@@ -100,14 +100,16 @@ class Vae(Objective):
     def read_latents(self, means: Tensor, rule: str) -> dict[str, int]:
         """By name, the latents that the heads read. `means` are those of the surveyed training images."""
         learned = self.indicator()
-        relevant = learned >= 0.5 if learned is not None and rule == "learned" else self.latent_kl >= self.settings.alpha
+        relevant = (
+            learned >= 0.5 if learned is not None and rule == "learned" else self.latent_kl >= self.settings.alpha
+        )
         images = self.data.train.indices[self.data.train.survey().tolist()]
         factors = {name: values[images] for name, values in self.data.dataset.factors.items() if rule == "factors"}
         return choose_latents(means.cpu().numpy(), relevant.cpu().numpy(), factors)
 
     def errors(self, drawn: Tensor, images: Tensor) -> Tensor:
         """Per image, as if summed over its full size even where the decoder draws it smaller."""
-        targets = functional.adaptive_avg_pool2d(images, drawn.shape[-1]).contiguous()
+        targets = functional.avg_pool2d(images.contiguous(), images.shape[-1] // drawn.shape[-1])
         if self.settings.likelihood == "bernoulli":  # over one channel, as such data is black and white
             errors = functional.binary_cross_entropy(drawn.nan_to_num(), targets, reduction="none").mean(1, True)
         else:

@@ -1,4 +1,4 @@
-"""Runs shards and trials on a dask.distributed cluster. Models and pixels travel with the work, so no disk is shared."""
+"""Runs shards and trials on a dask.distributed cluster. Models and pixels travel along, so no disk is shared."""
 
 import logging
 import os
@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +18,7 @@ from uuid import uuid4
 
 from robustsign import __version__
 from robustsign.classifiers.errors import first_line
+from robustsign.defences import cleansed
 from robustsign.devices import choose_device
 from robustsign.errors import InputError, RunError
 from robustsign.evaluation.shards import Executor, Finished, Shard, Worker
@@ -42,9 +43,12 @@ class Parcel:
     files: dict[str, bytes]
     entry: str = ""  # what to open among the files
     pickled: bytes = b""
+    patch_cleanser: int = 0  # the sticker's side, where the model is wrapped
 
     @classmethod
     def of(cls, model: Model) -> "Parcel":
+        if model.inner:
+            return replace(cls.of(model.inner), patch_cleanser=model.card["patch_cleanser"])
         settings = stated_settings(model.card).model_copy(update={"classes": list(map(str, range(model.outputs)))})
         if model.network is not None:
             return cls(settings, {}, pickled=_pickled(model))
@@ -53,6 +57,8 @@ class Parcel:
         return cls(settings, files, "" if model.is_ours else model.files[0].name)
 
     def open(self, device: str) -> Model:
+        if self.patch_cleanser:
+            return cleansed(replace(self, patch_cleanser=0).open(device), self.patch_cleanser)
         opener = Opener(self.settings, choose_device(device), trust=True)  # the sender has already opened it
         if self.pickled:
             return opener.open(pickle.loads(self.pickled))

@@ -1,6 +1,6 @@
 """The conditions that a model is tested under. Their fields are all that their outcomes depend on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar
 
@@ -9,9 +9,10 @@ from torch import Tensor
 
 from robustsign.attacks import external, linf, stickers
 from robustsign.attacks.corruptions.engine import corrupt
-from robustsign.attacks.harness import Batch, Budget, LinfBudget, StickerBudget, Trial
+from robustsign.attacks.harness import Batch, Budget, LinfBudget, Outcome, StickerBudget, Trial
 from robustsign.attacks.scanner import Scanner
-from robustsign.attacks.target import Scorer
+from robustsign.attacks.target import Scorer, Target, decide
+from robustsign.classifiers.patch_cleanser import PatchCleanser
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Condition:
     name: str = "clean"
     severity: int = 0  # of a corruption; for an attack its budget, in grey levels or pixels a side
     sample: ClassVar[str] = "clean"  # which number of images it gets
+    bound: ClassVar[str] = "measured"
 
     def apply(self, batch: Batch) -> Tensor:
         return batch.images
@@ -53,10 +55,31 @@ class Corruption(Condition):
 
 
 @dataclass(frozen=True)
+class Certificate(Condition):
+    """A proof, for a model wrapped in PatchCleanser, that no sticker of this side changes its answer."""
+
+    sample = "certificates"
+    bound = "lower"
+
+    def outcomes(self, target: Target, batch: Batch) -> list[Outcome]:
+        wrapper = target.judge
+        assert isinstance(wrapper, PatchCleanser) and wrapper.sticker == self.severity
+        # The proof takes the bare model for a fixed function.
+        random = Trial(replace(target, judge=wrapper.inner), batch, LinfBudget(0)).random
+        labels = batch.labels.tolist()
+        proven = [wrapper.certifies(image, label) for image, label in zip(batch.images, labels, strict=True)]
+        return [
+            Outcome(sure, label if sure else int(decide(wrapper(image[None]))), {"random_outputs": random})
+            for sure, image, label in zip(proven, batch.images, labels, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
 class Attack(Condition):
     after: tuple["Attack", ...] = ()  # weaker attacks, whose successes it takes over
     needs_gradients: ClassVar[bool] = True
     sample = "linf"
+    bound = "upper"
 
     def budget(self) -> Budget:
         return LinfBudget(self.severity)
@@ -91,6 +114,16 @@ class WorstLinf(Attack):
 class Torchattack(Attack):
     def run(self, trial: Trial, tools: Tools) -> None:
         external.run_torchattack(trial, self.name.partition(":")[2], self.severity)
+
+
+@dataclass(frozen=True)
+class Sticker3d(Attack):
+    """Its severity is its side in centimetres. `physical` runs it, and not the shards."""
+
+    views: int = 24  # per class, in the search
+    steps: int = 40
+    needs_gradients = False
+    sample = "views"
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,8 @@ def cross_checked(figures: list[Figure]) -> list[Figure]:
 
 def every_threat(figures: Sequence[Figure]) -> Figure:
     """On the images that met every condition: those that were never read wrongly."""
-    faced = [figure for figure in figures if figure.condition not in (names.LINF_CURVE, names.STICKER_CURVE)]
+    curves = names.LINF_CURVE, names.STICKER_CURVE
+    faced = [figure for figure in figures if figure.condition not in curves and figure.bound != "lower"]
     count = min(len(figure.images) for figure in faced)  # samples are beginnings of one order
     correct = np.stack([figure.correct[:count] for figure in faced])
     survives = correct.min(axis=0)

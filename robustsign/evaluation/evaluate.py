@@ -21,14 +21,18 @@ from robustsign.classes import outputs_of_classes
 from robustsign.data import gtsrb
 from robustsign.data.dataset import Dataset
 from robustsign.data.sampling import stratified_order, training_splits
+from robustsign.defences import cleansed
 from robustsign.devices import describe_device
 from robustsign.errors import InputError
 from robustsign.evaluation import cluster, names, transfer
-from robustsign.evaluation.conditions import AnySticker, Attack, Condition, Corruption
+from robustsign.evaluation.conditions import AnySticker, Condition, Corruption, Sticker3d
 from robustsign.evaluation.derived import cross_checked, every_threat
+from robustsign.evaluation.envelope import envelope
 from robustsign.evaluation.evidence import collect_evidence
+from robustsign.evaluation.physical import PhysicalAttack
 from robustsign.evaluation.probe import PROBE_IMAGES, preprocessing_warnings
 from robustsign.evaluation.requirements import check_names, read_requirements, stored_form
+from robustsign.evaluation.result_files import take_over_evidence
 from robustsign.evaluation.results import Figure, Results
 from robustsign.evaluation.runner import Runner, Subject
 from robustsign.evaluation.shards import Executor, Worker
@@ -53,6 +57,14 @@ class Evaluation:
         self.counts = sample_sizes(settings.attack)
         self.warnings = list(dataset.notes)
         self._helper_digest = helper.digest if helper else ""
+        asked = {condition.name for condition in conditions_for(settings.attack)}
+        if names.STICKER_3D in asked and not dataset.origin:
+            raise InputError(
+                f"sticker_3d needs street scenes, and {dataset.source} is not one of those datasets. "
+                "Make one with `robustsign render --scene street`."
+            )
+        if names.CERTIFIED in asked:  # the certificate is the wrapped model's, so the bare one must not seem to have it
+            models = [cleansed(model, settings.attack.sticker_size) for model in models]
         self.subjects = [self._subject(model) for model in _named_apart(models)]
         self.helper = helper and self._subject(helper)
         self.classes = list(dataset.class_names)
@@ -88,7 +100,7 @@ class Evaluation:
 
     def _conditions(self, model: Model, order: np.ndarray) -> tuple[Condition, ...]:
         attack, side = self.settings.attack, min(model.target.size)
-        conditions = conditions_for(attack, order, self._helper_digest)
+        conditions = conditions_for(attack, order, self._helper_digest, self.dataset.origin is not None)
         for condition in conditions:
             if isinstance(condition, AnySticker) and attack.sticker_size > side:
                 raise InputError(
@@ -111,7 +123,8 @@ class Evaluation:
                 known[output] = self.classes.index(name)
         return np.array([known[output] for output in range(subject.model.outputs)] + [-1])
 
-    def run(self, store: OutcomeStore, evidence: bool = True) -> Results:
+    def run(self, store: OutcomeStore, evidence: bool = True, earlier: Path | None = None) -> Results:
+        """Where the folder `earlier` holds the same results, their evidence is taken over."""
         settings = self.settings
         runner = Runner(
             self.subjects, self.dataset, store, cache(self._helper_for), settings.seed, settings.attack.batch_size
@@ -121,10 +134,21 @@ class Evaluation:
             for subject in self.subjects:
                 if "preprocessing" in subject.model.card:
                     sample = stratified_order(self.dataset, subject.order, 0)[:PROBE_IMAGES].tolist()
-                    self.warn(preprocessing_warnings(subject.model, runner.batch(subject, sample)))
+                    self.warn(
+                        preprocessing_warnings(subject.model.inner or subject.model, runner.batch(subject, sample))
+                    )
             for kind, count in self.counts.items():
-                runner.run(execute, kind, count)
-            return self._results(runner, evidence)
+                if kind == Sticker3d.sample:
+                    PhysicalAttack(runner).run(count)
+                else:
+                    runner.run(execute, kind, count)
+            results, origins = self._results(runner)
+            if evidence and not (earlier and take_over_evidence(results, earlier)):
+                try:
+                    collect_evidence(results, runner, origins)
+                except Exception as error:  # pictures must never cost finished results
+                    self.warn([f"Some pictures for the report could not be made ({type(error).__name__}: {error})."])
+            return results
 
     def _executor(self) -> AbstractContextManager[Executor]:
         models, address = [subject.model for subject in self.subjects], self.settings.attack.scheduler
@@ -135,7 +159,7 @@ class Evaluation:
             return transfer.borrow(self.helper, subject)
         return transfer.imitate(subject, self.dataset, self.settings.seed)
 
-    def _results(self, runner: Runner, evidence: bool) -> Results:
+    def _results(self, runner: Runner) -> tuple[Results, dict[Figure, tuple[Subject, Condition]]]:
         origins: dict[Figure, tuple[Subject, Condition]] = {}
         figures, skipped = [], []
         for subject in self.subjects:
@@ -156,14 +180,11 @@ class Evaluation:
         results = Results(
             figures, images, self.classes, self._info() | {"key": storage.digest(jobs), "not_measured": skipped}
         )
-        try:
-            collect_evidence(results, runner, origins if evidence else {})
-        except Exception as error:  # pictures must never cost finished results
-            self.warn([f"Some pictures for the report could not be made ({type(error).__name__}: {error})."])
-        return results
+        results.info["envelope"] = list(envelope(results, self.dataset))
+        return results, origins
 
     def _figure(self, runner: Runner, subject: Subject, condition: Condition) -> Figure:
-        images, attacked = subject.order[: self.counts[condition.sample]], isinstance(condition, Attack)
+        images, checked = subject.order[: self.counts[condition.sample]], condition.bound != "measured"
         outcomes = list(runner.store.outcomes(runner.job(subject, condition), images.tolist()))
         correct, details = [o.correct for o in outcomes], [o.details for o in outcomes]
         checked_as = {names.LINF_CURVE: "linf_worst", names.STICKER_CURVE: "sticker_optimized"}.get(
@@ -173,12 +194,12 @@ class Evaluation:
             model=subject.model.name,
             condition=condition.name,
             severity=condition.severity,
-            bound="upper" if attacked else "measured",
+            bound=condition.bound,
             images=images,
             correct=np.array(correct),
             predicted=self._class_of_output[subject][[outcome.predicted for outcome in outcomes]],
-            details=details if attacked else None,
-            findings=validity.validate(checked_as, correct, details) if attacked and condition.severity else (),
+            details=details if checked else None,
+            findings=validity.validate(checked_as, correct, details) if checked and condition.severity else (),
         )
 
     def _info(self) -> dict[str, Any]:
@@ -203,6 +224,8 @@ def sample_sizes(attack: AttackSettings) -> dict[str, int | None]:
         "corruptions": attack.corruption_images,
         "linf": attack.linf_images,
         "stickers": attack.sticker_images,
+        "certificates": attack.linf_images,
+        "views": attack.view_images,
     }
     return {kind: attack.limit or attack.first or count for kind, count in usual.items()}
 

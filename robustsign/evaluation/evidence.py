@@ -2,21 +2,27 @@
 
 import re
 from collections.abc import Mapping
+from math import ceil
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from robustsign import defences
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.stickers import harm_map
-from robustsign.attacks.target import TwoStage
+from robustsign.attacks.target import TwoStage, decide
 from robustsign.data.sheets import png
+from robustsign.evaluation import names, rejection
 from robustsign.evaluation.conditions import Attack, Condition, Corruption
+from robustsign.evaluation.physical import PhysicalAttack
+from robustsign.evaluation.result_files import EVIDENCE, pictures_digest
 from robustsign.evaluation.results import Figure, Results
 from robustsign.evaluation.runner import Runner, Subject
+from robustsign.model import Model
 
-_EXAMPLES = {"upper": 200, "measured": 3}  # saved per figure; corruptions can be made again from the seed
+_EXAMPLES = {"upper": 200, "measured": 3, "lower": 0}  # saved per figure; corruptions can be made again from the seed
 _LATENT_IMAGES = 64
 
 
@@ -26,12 +32,13 @@ def collect_evidence(results: Results, runner: Runner, origins: Mapping[Figure, 
     for figure, (subject, condition) in origins.items():
         if results.is_headline(figure):
             collector.add(figure, subject, condition)
+    results.info["evidence_sha256"] = pictures_digest(results.pictures)  # which also marks it as whole
 
 
 class _Collector:
     def __init__(self, results: Results, runner: Runner) -> None:
         self.results, self.runner = results, runner
-        results.info |= {"examples": [], "samples": {}, "sticker_maps": [], "latents": {}}
+        results.info |= {key: kind() for key, kind in EVIDENCE.items()}
 
     def add(self, figure: Figure, subject: Subject, condition: Condition) -> None:
         rows = self._failures(figure)
@@ -48,8 +55,23 @@ class _Collector:
         self._save_sample(figure, subject, condition, examples)
         if condition.name == "sticker":
             self._save_maps(figure, subject)
+        if condition.name == names.STICKER_3D:
+            self.results.info["stickers_3d"] += PhysicalAttack(self.runner).exported(
+                self.results, figure, self._folder(subject)
+            )
+        if rejection.applies(self.results, figure, subject):
+            self.results.info["rejection"] += rejection.curve(self.results, self.runner, figure, subject, condition)
+        if condition.name == "clean" and subject.model.inner:
+            self._note_cost(figure, subject, subject.model.inner)
         if isinstance(subject.model.target.judge, TwoStage):
             self._explain_latents(figure, subject, condition, rows, examples)
+
+    def _note_cost(self, figure: Figure, subject: Subject, bare: Model) -> None:
+        parts = np.array_split(figure.images, ceil(len(figure.images) / _LATENT_IMAGES))
+        batches = (self.runner.batch(subject, part.tolist()) for part in parts)
+        right = sum(int((decide(bare.target.judge(batch.images)) == batch.labels).sum()) for batch in batches)
+        cost = defences.cost(subject.model, self.runner.batch(subject, parts[0].tolist()).images)
+        self.results.info["patch_cleanser"][figure.model] = cost | {"bare_accuracy": right / len(figure.images)}
 
     def _failures(self, figure: Figure) -> np.ndarray:
         """The rows that the condition itself made wrong."""
@@ -61,12 +83,12 @@ class _Collector:
         return np.flatnonzero(caused)[: _EXAMPLES[figure.bound]]
 
     def _keep(self, image: np.ndarray, *parts: object) -> str:
-        path = "/".join(re.sub(r"[^\w+-]", "_", str(part), flags=re.ASCII)[:80] for part in parts) + ".png"
+        path = "/".join(map(_file_name, parts)) + ".png"
         self.results.pictures[path] = png(image)
         return path
 
     def _folder(self, subject: Subject) -> str:
-        return f"{self.results.models.index(subject.model.name) + 1}-{subject.model.name}"
+        return _file_name(f"{self.results.models.index(subject.model.name) + 1}-{subject.model.name}")
 
     def _clean(self, subject: Subject, image: int) -> str:
         target = subject.model.target
@@ -94,7 +116,7 @@ class _Collector:
 
     def _save_sample(self, figure: Figure, subject: Subject, condition: Condition, examples: np.ndarray) -> None:
         """One picture per condition, of the same well-lit image where no attack has to succeed for it."""
-        if condition.name in self.results.info["samples"]:
+        if condition.name in self.results.info["samples"] or condition.bound == "lower":
             return
         if not isinstance(condition, Attack):
             candidates = figure.images[:16].tolist()
@@ -154,6 +176,10 @@ class _Collector:
             report["failure"] = example | _spn_evidence(
                 network, torch.cat([clean, failures[:1]]), example["true_output"]
             )
+
+
+def _file_name(part: object) -> str:
+    return re.sub(r"[^\w+-]", "_", str(part), flags=re.ASCII)[:80]
 
 
 def _spn_evidence(network: Any, latents: Tensor, true_output: int) -> dict[str, Any]:

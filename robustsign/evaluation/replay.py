@@ -13,6 +13,7 @@ from robustsign.attacks.pixels import to_floats, to_levels
 from robustsign.attacks.target import decide
 from robustsign.classifiers.torch_files import names_a_function
 from robustsign.data.photos import open_photo
+from robustsign.defences import SUFFIX, cleansed
 from robustsign.errors import InputError
 from robustsign.evaluation.names import threat_of
 from robustsign.model import Model
@@ -33,7 +34,8 @@ def reopen(
     """The model of the run, from where it was then or from `source`. Another model is refused."""
     facts = info["models"][name]
     if source is None:
-        source = str(folder / "models" / name) if (folder / "models" / name).is_dir() else facts["source"]
+        own = folder / "models" / name.removesuffix(SUFFIX)
+        source = str(own) if own.is_dir() else facts["source"]
         if not source:
             raise InputError(f"{name} came from a Python session. Name it with --model file.py:function.")
         if names_a_function(source) and not trust:
@@ -45,7 +47,7 @@ def reopen(
         raise InputError(
             f"{source} is not the model that was tested as {name}: its hash differs. Name that one with --model."
         )
-    return model
+    return cleansed(model, facts["patch_cleanser"]) if "patch_cleanser" in facts else model
 
 
 @torch.no_grad()

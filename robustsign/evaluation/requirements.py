@@ -14,7 +14,7 @@ from robustsign.evaluation import names
 from robustsign.settings import Section, Share, validated
 from robustsign.text import name_key, read_toml, with_plain_keys
 
-_KNOWN = (*names.CONDITIONS, "linf", "sticker_certified", "sticker_3d", names.EVERY_THREAT)
+_KNOWN = (*names.CONDITIONS, "linf", *names.ON_REQUEST, names.EVERY_THREAT)
 _Classes = Annotated[
     list[str], BeforeValidator(lambda given: [str(name) for name in (given if isinstance(given, list) else [given])])
 ]

@@ -2,10 +2,12 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -16,9 +18,20 @@ from robustsign.errors import InputError
 from robustsign.evaluation.results import Figure, Results
 
 log = logging.getLogger(__name__)
+# The parts of results.json that take the models and the data to make.
+EVIDENCE = {
+    **dict.fromkeys(("examples", "sticker_maps", "stickers_3d", "rejection"), list),
+    **dict.fromkeys(("samples", "latents", "patch_cleanser"), dict),
+}
+_TABLES = ("envelope", "stickers_3d", "rejection")  # of results.json, which are also written as CSV
 _PICTURE_FOLDERS = ("examples", "pictures")
 # results.json is written last and moved last, so that it always speaks for the files beside it.
-_FILES = ("report.html", "report.md", "junit.xml", "results.csv", "outcomes.csv", *_PICTURE_FOLDERS, "results.json")
+_FILES = (
+    *("report.html", "report.md", "junit.xml", "results.csv", "outcomes.csv"),
+    *(f"{name}.csv" for name in _TABLES),
+    *_PICTURE_FOLDERS,
+    "results.json",
+)
 _OUTCOME_TYPES = {
     "figure": "int32",
     "image": "int32",
@@ -45,7 +58,10 @@ def save_results(results: Results, folder: Path) -> None:
     frame = results.to_frame()
     _write_outcomes(results, folder / "outcomes.csv")
     write_csv(folder / "results.csv", frame)
-    for name in _PICTURE_FOLDERS:
+    for name in _TABLES:
+        if results.info.get(name):
+            write_csv(folder / f"{name}.csv", pd.DataFrame(results.info[name]))
+    for name in _PICTURE_FOLDERS if _read_pictures(folder) != results.pictures else ():
         with storage.atomically(folder / name) as partial:
             partial.mkdir()
             for path, picture in results.pictures.items():
@@ -130,9 +146,29 @@ def load_results(folder: Path) -> Results:
         for row, (_, own) in zip(info.pop("figures"), outcomes.groupby("figure"), strict=True)
     ]
     images = outcomes.drop_duplicates("image").set_index("image")[["file", "label", "group"]].astype({"file": str})
-    pictures = {
+    return Results(figures, images, info.pop("classes"), info, _read_pictures(folder))
+
+
+def _read_pictures(folder: Path) -> dict[str, bytes]:
+    return {
         file.relative_to(folder).as_posix(): file.read_bytes()
         for name in _PICTURE_FOLDERS
         for file in (folder / name).rglob("*.png")
     }
-    return Results(figures, images, info.pop("classes"), info, pictures)
+
+
+def pictures_digest(pictures: Mapping[str, bytes]) -> str:
+    return storage.digest({path: crc32(picture) for path, picture in pictures.items()})
+
+
+def take_over_evidence(results: Results, folder: Path) -> bool:
+    """Whether `folder` holds the same results with all their evidence, which is then added to `results`."""
+    earlier = read_info(folder) if (folder / "results.json").is_file() else {}
+    if earlier.get("key") != results.info["key"]:
+        return False
+    pictures = _read_pictures(folder)
+    if earlier.get("evidence_sha256") != pictures_digest(pictures):
+        return False
+    results.info |= {key: earlier[key] for key in (*EVIDENCE, "evidence_sha256")}
+    results.pictures = pictures
+    return True

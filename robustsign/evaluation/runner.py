@@ -19,9 +19,15 @@ from robustsign.model import Model
 from robustsign.progress import progress
 
 REVISION = 1  # raise it when a threat changes, so that stored outcomes are not reused
-_PIXELS_PER_BATCH = {"clean": 2**19, "corruptions": 2**19, "linf": 2**18, "stickers": 2**16}
+_PIXELS_PER_BATCH = {"clean": 2**19, "corruptions": 2**19, "linf": 2**18, "stickers": 2**16, "certificates": 2**16}
 _LARGEST_BATCH, _GPU_FACTOR = 256, 8
-_TITLES = {"clean": "Clean images", "corruptions": "Corruptions", "linf": "Adversarial noise", "stickers": "Stickers"}
+_TITLES = {
+    "clean": "Clean images",
+    "corruptions": "Corruptions",
+    "linf": "Adversarial noise",
+    "stickers": "Stickers",
+    "certificates": "Certificates",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +120,7 @@ class Runner:
 def _shared_by(subject: Subject, sample: str) -> Hashable:
     """Models share a shard where that saves work: corrupted pixels, or a trunk's passes under stickers."""
     target = subject.model.target
-    if sample == "linf":
+    if sample in ("linf", "certificates"):
         return subject
     view = target.size, target.resize, subject.model.device, subject.order.tobytes()
     return (view, id(split_stages(target.judge)[0])) if sample == "stickers" else view

@@ -12,7 +12,7 @@ from robustsign.attacks.harness import Batch, Outcome, Trial
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.scanner import Scanner
 from robustsign.attacks.target import Scorer, decide_all
-from robustsign.evaluation.conditions import Attack, Condition, Tools
+from robustsign.evaluation.conditions import Attack, Certificate, Condition, Tools
 from robustsign.model import Model
 from robustsign.training import seed_torch
 
@@ -97,6 +97,11 @@ class Worker:
     def _measure(
         self, shard: Shard, images: torch.Tensor, tasks: Sequence[Task], rows: slice
     ) -> dict[int, list[Outcome]]:
+        if isinstance(certificate := tasks[0].condition, Certificate):
+            batches = (self._batch(shard, images, task.model, rows) for task in tasks)
+            return {
+                t.job: certificate.outcomes(self.models[t.model].target, b) for t, b in zip(tasks, batches, strict=True)
+            }
         changed = tasks[0].condition.apply(self._batch(shard, images, tasks[0].model, rows))
         answers = decide_all([self.models[task.model].target for task in tasks], changed)
         return {

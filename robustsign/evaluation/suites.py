@@ -16,18 +16,25 @@ from robustsign.errors import InputError, unknown
 from robustsign.evaluation import names
 from robustsign.evaluation.conditions import (
     Attack,
+    Certificate,
     Condition,
     Corruption,
     OptimisedSticker,
     Pgd,
     Sticker,
+    Sticker3d,
     Torchattack,
     WorstLinf,
 )
 from robustsign.settings import AttackSettings
 from robustsign.text import name_key
 
-_SUITES = {"corruptions": names.CORRUPTIONS, "pgd": names.LINF, "sticker": names.STICKERS}
+_SUITES = {
+    "corruptions": names.CORRUPTIONS,
+    "pgd": names.LINF,
+    "sticker": names.STICKERS,
+    "certify": (names.CERTIFIED,),
+}
 _AUDIT_EFFORT = Effort(steps=50, targets=9, restarts=3, queries=1500)
 _CURVE_LEVELS, _CURVE_SIDES = (1, 2, 4, 8, 16), (1, 3, 5, 7, 9)
 
@@ -48,16 +55,26 @@ def levels_of(eps: float) -> int:
     return levels
 
 
-def conditions_for(settings: AttackSettings, order: Iterable[int] = (), helper: str = "") -> list[Condition]:
+def conditions_for(
+    settings: AttackSettings, order: Iterable[int] = (), helper: str = "", in_streets: bool = False
+) -> list[Condition]:
     """`order` is that of the test images, and `helper` identifies the model to transfer from."""
     only = [name_key(name) for name in settings.only]
     for name in only:
-        if name not in names.CONDITIONS:
-            raise unknown("condition", name, names.CONDITIONS)
+        if name not in (*names.CONDITIONS, *names.ON_REQUEST):
+            raise unknown("condition", name, (*names.CONDITIONS, *names.ON_REQUEST))
     wanted = {*(only or _SUITES.get(settings.suite, names.CONDITIONS))}
     wanted |= {names.LINF_CURVE} if "linf_worst" in wanted else set()
     wanted |= {names.STICKER_CURVE} if "sticker_optimized" in wanted else set()
-    offered = [*_corruptions(settings), *_linf(settings, helper), *_stickers(settings, order)]
+    wanted |= {names.STICKER_3D} if in_streets and settings.suite == "audit" and not only else set()
+    wanted |= {names.STICKER_3D_RANDOM} if names.STICKER_3D in wanted else set()
+    offered = [
+        *_corruptions(settings),
+        *_linf(settings, helper),
+        *_stickers(settings, order),
+        Certificate(names.CERTIFIED, settings.sticker_size),
+        *_stickers_3d(settings),
+    ]
     return [Condition(), *(c for c in offered if c.name in wanted), *_external(settings)]
 
 
@@ -98,6 +115,14 @@ def _stickers(settings: AttackSettings, order: Iterable[int]) -> list[Attack]:
         return [plain, optimised]
     curve = [OptimisedSticker(names.STICKER_CURVE, other, on_sign=on_sign) for other in _CURVE_SIDES]
     return [plain, *_with_curve(optimised, curve)]
+
+
+def _stickers_3d(settings: AttackSettings) -> list[Attack]:
+    views, steps = (ceil(usual * settings.effort) for usual in (Sticker3d.views, Sticker3d.steps))
+    return [
+        Sticker3d(name, settings.sticker_cm, views=views, steps=steps)
+        for name in (names.STICKER_3D, names.STICKER_3D_RANDOM)
+    ]
 
 
 def _with_curve(main: Attack, points: Sequence[Attack]) -> list[Attack]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BytesIO
-from itertools import cycle
+from itertools import cycle, groupby
+from math import ceil
 from typing import Any
 
 import matplotlib
@@ -13,7 +14,9 @@ from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
 from robustsign.classifiers.spn import Node, children
+from robustsign.evaluation import names
 from robustsign.report.tables import Cell
+from robustsign.report.wording import title
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, each with a marker of its own.
 SERIES = list(
@@ -41,19 +44,24 @@ def _axes(file: BytesIO, size: tuple[float, float], box: tuple[float, float, flo
         drawing.savefig(file, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
 
 
-@contextmanager
-def panels(
-    picture: list[bytes], rows: int, columns: int, size: tuple[float, float], used: int | None = None, **sharing: bool
-) -> Iterator[tuple[Drawing, Any]]:
-    """A grid of axes, each of `size` inches. Its PNG is appended to `picture`."""
-    with matplotlib.rc_context(_STYLE):
-        drawing = Drawing((columns * size[0], rows * size[1]), layout="constrained")
-        axes = drawing.subplots(rows, columns, squeeze=False, **sharing).ravel()  # type: ignore[call-overload]
-        for axis in axes[used or len(axes) :]:
-            axis.set_axis_off()
-        yield drawing, axes
-        drawing.savefig(file := BytesIO(), format="png", dpi=100, metadata={"Software": None})
-        picture.append(file.getvalue())
+def styled() -> Any:
+    """A decorator for the functions that use `panels`."""
+    return matplotlib.rc_context(_STYLE)
+
+
+def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Drawing, list[Any]]:
+    """A grid of axes with one vertical scale, each of `size` inches."""
+    rows = ceil(count / columns)
+    drawing = Drawing((columns * size[0], rows * size[1]), layout="constrained")
+    axes = list(drawing.subplots(rows, columns, squeeze=False, sharey=True).ravel())
+    for unused in axes[count:]:
+        unused.set_axis_off()
+    return drawing, axes[:count]
+
+
+def as_png(drawing: Drawing) -> bytes:
+    drawing.savefig(file := BytesIO(), format="png", dpi=100, metadata={"Software": None})
+    return file.getvalue()
 
 
 def relevance_bars(axis: Any, relevance: Mapping[str, Any]) -> None:
@@ -64,6 +72,14 @@ def relevance_bars(axis: Any, relevance: Mapping[str, Any]) -> None:
         learned = axis.twinx()
         learned.plot(relevance["learned"], "o", color=SERIES[1][0], markersize=4)
         learned.set(ylim=(0, 1.08), yticks=(0, 0.5, 1))
+
+
+@styled()
+def relevance_plot(relevance: Mapping[str, Any]) -> bytes:
+    drawing, (axis,) = panels(1, 1, (5.5, 2.4))
+    relevance_bars(axis, relevance)
+    axis.set(xlabel="latent" + "; dots: learned relevance (right axis)" * bool(relevance["learned"]), ylabel="KL")
+    return as_png(drawing)
 
 
 def curves(series: Sequence[Sequence[Cell]], axis_label: str) -> bytes:
@@ -85,6 +101,24 @@ def curves(series: Sequence[Sequence[Cell]], axis_label: str) -> bytes:
             xticks=sorted({c.figure.severity for s in series for c in s}),
         )
         axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return file.getvalue()
+
+
+def error_against_coverage(points: Sequence[Mapping[str, Any]]) -> bytes:
+    """A line per threat. The corruptions are many, so they are pale and share one name."""
+    with _axes(file := BytesIO(), (6.4, 2.8), (0.1, 0.16, 0.52, 0.8)) as axes:
+        styles, lines = cycle(SERIES), {}
+        for condition, group in groupby(points, lambda point: point["condition"]):
+            x, y = np.array([(point["coverage"], point["error"]) for point in group]).T
+            if condition in names.CORRUPTIONS:
+                (lines["Weather and camera faults"],) = axes.plot(x, y, color="#b4bcc6", linewidth=0.8, zorder=1)
+            else:
+                colour, marker, _ = next(styles)
+                (lines[title(condition)],) = axes.plot(x, y, color=colour, marker=marker, markersize=4, linewidth=1.2)
+        axes.set(xlabel="images answered", ylabel="images answered wrongly", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1))
+        axes.legend(lines.values(), lines, loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False)
     return file.getvalue()
 
 

@@ -1,6 +1,6 @@
 """The main findings, in plain sentences made from the results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from robustsign.evaluation import names
 from robustsign.evaluation.comparisons import Comparison
 from robustsign.evaluation.results import Figure, Results
 from robustsign.evaluation.verdicts import FAIL, INCONCLUSIVE, Verdict, overall
-from robustsign.report.tables import confusions, own_figures, strongest_attacks
+from robustsign.report.tables import FEW_IMAGES, confusions, own_figures, strongest_attacks
 from robustsign.report.wording import listing, percent, span, title
 
 
@@ -30,7 +30,32 @@ def verdict_sentence(verdicts: Sequence[Verdict]) -> str:
 
 
 def main_findings(results: Results, comparisons: Sequence[Comparison]) -> list[str]:
-    return _of_one_model(results) if len(results.models) == 1 else _of_several_models(results, comparisons)
+    findings = _of_one_model(results) if len(results.models) == 1 else _of_several_models(results, comparisons)
+    return [*findings, *_of_stickers(results), *_of_envelope(results)]
+
+
+def _of_stickers(results: Results) -> Iterator[str]:
+    headline = results.headline()
+    for model, figure in headline.get(names.CERTIFIED, {}).items():
+        yield (
+            f"For {model}, it is proven on {_stated(results, figure)} of the images that no "
+            f"{figure.severity}×{figure.severity} pixel sticker can change the right answer."
+        )
+    for model, figure in headline.get(names.STICKER_3D, {}).items():
+        at_random = percent(headline[names.STICKER_3D_RANDOM][model].accuracy)
+        yield (
+            f"With a crafted {figure.severity} cm sticker on the sign, {model} still reads {_stated(results, figure)} "
+            f"of the views correctly, and {at_random} when that sticker is placed at random."
+        )
+
+
+def _of_envelope(results: Results) -> Iterator[str]:
+    if bands := [band for band in results.info.get("envelope", []) if band["n"] >= FEW_IMAGES and band["accuracy"] < 1]:
+        worst = min(bands, key=lambda band: band["accuracy"])
+        yield (
+            f"The weakest band of the operating envelope is {worst['from']} to {worst['to']} "
+            f"({worst['title'].lower()}), where {worst['model']} reads {percent(worst['accuracy'])} (n = {worst['n']})."
+        )
 
 
 def _stated(results: Results, figure: Figure) -> str:
@@ -121,7 +146,15 @@ def cautions(results: Results) -> list[str]:
         found.append(
             f"{who} briefly trained (the quick profile), so these figures do not show what the methods can reach."
         )
-    if info["data"]["synthetic"]:
+    for name, facts in info["models"].items():
+        if "hardened" in name and "training" in facts:
+            found.append(f"{name} has more supervision than the plain models: {facts['training']['supervision']}.")
+    if info["data"]["layout"] == "rendered street":
+        found.append(
+            "The images are rendered, not real: generated street scenes, of which those tested were not trained on. "
+            "Confirm the figures on photos."
+        )
+    elif info["data"]["layout"] == "rendered":
         found.append(
             "The images are synthetic: rendered signs in one scene. The test images only hold back angles between "
             "those trained on, so they test interpolation and say little about roads."

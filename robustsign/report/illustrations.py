@@ -70,6 +70,9 @@ class Illustrations:
     def circuit(self, failure: dict[str, Any]) -> str:
         return self._embedded("svg+xml", charts.circuit, failure["circuit"])
 
+    def rejection(self, points: list[dict[str, Any]]) -> str:
+        return self._embedded("svg+xml", charts.error_against_coverage, points)
+
     def gallery(self) -> list[dict[str, Any]]:
         """Failures of as many conditions and models as fit, attacks first."""
         by_condition: dict[str, list[dict[str, Any]]] = {}

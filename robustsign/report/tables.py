@@ -111,10 +111,9 @@ def thin_classes(results: Results) -> list[dict[str, Any]]:
 
 
 def beside_paper(results: Results) -> list[dict[str, Any]]:
-    """The paper's Tables 3 and 7, where our figures are for its dataset and its budgets."""
-    attack = results.info["settings"]["attack"]
-    if not results.info["data"]["synthetic"]:
-        return []
+    """The paper's tables, where our figures are for its kind of dataset and its budgets."""
+    attack, data = results.info["settings"]["attack"], results.info["data"]
+    wanted = ["Table 3", "Table 7"] if data["layout"] == "rendered" else ["Table 8"] * bool(data.get("preset"))
     reported = tomllib.loads((files("robustsign.report") / "assets" / "paper.toml").read_text(encoding="utf-8"))
     headline, tables = results.headline(), []
     same_test = dict.fromkeys(names.CORRUPTIONS, results.info["severity_table"] == "cifar")
@@ -124,7 +123,7 @@ def beside_paper(results: Results) -> list[dict[str, Any]]:
         figure = headline.get(condition, {}).get(model)
         return cell(results, figure) if figure and same_test[condition] else None
 
-    for name, table in reported.items():
+    for name, table in ((name, reported[name]) for name in wanted):
         models = table.pop("models")
         rows = {
             condition: [(ours(condition, m), value) for m, value in zip(models, values, strict=True)]

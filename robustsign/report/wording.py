@@ -38,6 +38,11 @@ _CONDITIONS = {
         "A {n}×{n} pixel sticker whose place and pattern are both chosen to do harm.",
     ),
     "sticker_certified": ("Any sticker, certified", "Proof that no {n}×{n} pixel sticker can change the answer."),
+    names.STICKER_3D: (
+        "Sticker on the sign",
+        "One crafted sticker of {n}×{n} cm per class, which stays on the sign across viewpoints and light.",
+    ),
+    names.STICKER_3D_RANDOM: ("The same, placed at random", "That {n}×{n} cm sticker, anywhere on the sign by chance."),
     names.LINF_CURVE: ("Crafted noise", "The strongest attack, at {n} of 255 levels."),
     names.STICKER_CURVE: ("Crafted sticker", "The crafted sticker, at {n}×{n} pixels."),
     names.EVERY_THREAT: ("Every threat", "Images that were read correctly under all of the above, at every severity."),
@@ -45,7 +50,7 @@ _CONDITIONS = {
 _EXTERNAL = ("Crafted noise, {name}", "The attack {name} of the torchattacks library, held to {n} of 255 levels.")
 BOUNDS = {"measured": "measured", "upper": "upper bound", "lower": "certified"}
 NEVER_TESTED = (
-    "stickers, paint or damage on physical signs",
+    "stickers, paint or damage on real signs",
     "real weather and light: the corruptions are simulated",
     "failures to find the sign in the scene, and signs of other classes",
     "attacks on the training data or the software",

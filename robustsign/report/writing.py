@@ -62,7 +62,7 @@ def write_report(
 
 def _content(results: Results, verdicts: Sequence[Verdict]) -> dict[str, Any]:
     comparisons, headline = compare_models(results), results.headline()
-    not_run = [wording.title(name).lower() for name in names.CONDITIONS if name not in headline]
+    not_run = [wording.title(name).lower() for name in (*names.CONDITIONS, names.STICKER_3D) if name not in headline]
     return {
         "results": results,
         "info": results.info,

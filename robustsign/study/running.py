@@ -42,6 +42,7 @@ class Runner:
 
     def __init__(self, run: Run, out: Path, trials: Sequence[Trial], attack: bool) -> None:
         self.run, self.records, self.attack = run, out / "trials", attack
+        self.workers = trials[0].settings.workers
         self._open = cache(self._open_data)
         self.trials = [(trial, self._name(trial.settings)) for trial in trials]
 
@@ -67,7 +68,7 @@ class Runner:
         work = [(job, pack(self._data(job.settings), job.settings.data)) for job in jobs]
         if not settings.attack.scheduler:
             on_gpu = choose_device(settings.device).type != "cpu"
-            yield from side_by_side(_run_here, work, settings.workers or (1 if on_gpu else None))
+            yield from side_by_side(_run_here, work, self.workers or (1 if on_gpu else None))
             return
         for finished, files in cluster.each(settings.attack.scheduler, run_elsewhere, work):
             with storage.atomically(finished.job.folder) as folder:
@@ -82,7 +83,7 @@ class Runner:
     def _open_data(self, data: DataSettings, scene: RenderSettings) -> TrainingSet:
         own = Run(self.run.folder / "datasets" / storage.digest(scene.model_dump())[:12])
         if not data.path:
-            render(own, scene)
+            render(own, scene, workers=self.workers)
         dataset = open_dataset(data.path or own.dataset, data.crop, data.skip_bad, data.variant)
         return TrainingSet(dataset, data.training_size, choose_device("cpu"))
 
@@ -93,7 +94,8 @@ class Runner:
         return self.run.folder / "trials" / f"{settings.encoder.method}-{settings.seed}-{storage.digest(recipe)[:10]}"
 
     def _name(self, settings: Settings) -> str:
-        threats = repr(conditions_for(settings.attack)), sample_sizes(settings.attack), settings.attack.first
+        sizes, first = sample_sizes(settings.attack), settings.attack.first
+        threats = [(repr(condition), sizes[condition.sample], first) for condition in conditions_for(settings.attack)]
         return self._folder(settings).name + f"-{storage.digest(threats)[:6]}" * self.attack
 
     def _record(self, name: str) -> dict[str, Any] | None:

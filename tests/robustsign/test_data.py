@@ -241,7 +241,12 @@ def test_rendered_splits_are_blocks_and_pairs_differ_in_the_declared_factor(fini
     train = dataset.indices("train")
     pairs, changed = draw_pairs(dataset, train, 200, 1)
     factors = np.stack(list(dataset.factors.values()), 1)[train[pairs]]
-    assert np.array_equal(factors[:, 0] != factors[:, 1], np.eye(3, dtype=bool)[changed])
+    assert np.array_equal(factors[:, 0] != factors[:, 1], changed)
+    assert (changed.sum(1) == 1).all() and changed.sum(0).tolist() == [67, 67, 66]
+    pairs, changed = draw_pairs(dataset, train, 300, 1, several=True)
+    factors = np.stack(list(dataset.factors.values()), 1)[train[pairs]]
+    assert np.array_equal(factors[:, 0] != factors[:, 1], changed)
+    assert np.bincount(changed.sum(1)) == pytest.approx([0, 100, 100, 100], abs=25)
 
 
 def test_samples_are_stratified_and_seeded(tmp_path):

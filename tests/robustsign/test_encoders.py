@@ -7,9 +7,9 @@ import robustsign
 from robustsign.acceleration import accelerated
 from robustsign.data.training_set import TrainingSet
 from robustsign.encoders.controller import BetaController
-from robustsign.encoders.filter_vae import METHODS
 from robustsign.encoders.filters import kl_between, kl_to_prior, swapped_latents
 from robustsign.encoders.latents import choose_latents
+from robustsign.encoders.methods import METHODS
 from robustsign.settings import EncoderSettings, SpeedSettings
 from robustsign.training import train
 
@@ -72,7 +72,9 @@ def data(finished_run):
 
 def test_the_kept_latents_cover_all_kinds_of_pair(data):
     vae = METHODS["filter-vae"](data, EncoderSettings(latents=5), 0)
-    vae.pair_shares.copy_(torch.tensor([[0.55, 0.45, 0, 0, 0], [0, 0, 1, 0, 0], [0.1, 0, 0, 0.1, 0.8]])[vae.changed])
+    vae.pair_shares.copy_(
+        torch.tensor([[0.55, 0.45, 0, 0, 0], [0, 0, 1, 0, 0], [0.1, 0, 0, 0.1, 0.8]])[vae.changed.int().argmax(1)]
+    )
     assert vae.surplus_latents().tolist() == [False, True, False, True, False]
 
 

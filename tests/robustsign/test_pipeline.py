@@ -26,7 +26,8 @@ def tiny(*arguments, run, status=0):
 
 
 def weights(run):
-    return {path.parent.name: path.read_bytes() for path in run.glob("models/*/weights.safetensors")}
+    """As digests: pytest would take hours to print the difference of the bytes."""
+    return {path.parent.name: storage.file_digest(path) for path in run.glob("models/*/weights.safetensors")}
 
 
 def test_a_run_has_every_model_under_every_threat(finished_run):
@@ -49,7 +50,12 @@ def test_killed_again_and_again_it_ends_with_the_same_results(finished_run, tmp_
         "import robustsign.training as t; t._SECONDS_BETWEEN_CHECKPOINTS = 0; import robustsign.cli.app as a; a.main()"
     )
     command = [sys.executable, "-c", script, "run", "--run", tmp_path, "--config", TINY, "--device", "cpu", "--quiet"]
-    for sign in (".partial-dataset", "checkpoints/filter-vae*", "checkpoints/kemlp-doa*", "outcomes.sqlite-journal"):
+    for sign in (
+        "checkpoints/dataset-*/images.npy",
+        "checkpoints/filter-vae*",
+        "checkpoints/kemlp-doa*",
+        "outcomes.sqlite-journal",
+    ):
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             while not any(tmp_path.glob(sign)):
                 assert process.poll() is None, f"the run ended before {sign} appeared"

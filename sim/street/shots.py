@@ -1,0 +1,58 @@
+"""What each image of a street dataset shows. It follows from the seed, the split and the scene's number alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from zlib import crc32
+
+import numpy as np
+
+from robustsign.sim.street import faces
+from robustsign.sim.street.camera import View
+from robustsign.sim.street.faces import Design
+
+ROTATIONS = np.linspace(-12, 12, 7)  # of a grid, in degrees
+
+
+@dataclass(frozen=True)
+class Shot:
+    label: int
+    view: View
+    wear: float  # in 0..1
+    shadow: float  # the share of the light that a shadow on the face takes
+    obstacle: tuple[float, float] | None  # the bearing and the reach of what hides part of the sign
+    face: np.ndarray  # as worn
+    shade: np.ndarray
+    seed: int  # of its sky or its piece of a background photo
+
+    def labels(self) -> dict[str, float]:
+        return asdict(self.view) | {"wear": self.wear, "shadow": self.shadow}
+
+
+@dataclass(frozen=True)
+class Street:
+    """A scene has each sign once, each in a view of its own. A grid has one view, and each sign at 7 rotations."""
+
+    designs: Sequence[Design]
+    size: int
+    seed: int
+    grid: bool = False
+    backgrounds: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # by split: photos in place of scenery
+
+    @property
+    def per_scene(self) -> int:
+        return len(self.designs) * (len(ROTATIONS) if self.grid else 1)
+
+    def rng(self, split: str, scene: int, part: int) -> np.random.Generator:
+        """The split is in the seed, so that no test scene is ever a training scene."""
+        return np.random.default_rng([self.seed, crc32(split.encode()), scene, part])
+
+    def shot(self, split: str, scene: int, slot: int) -> Shot:
+        turn, label = divmod(slot, len(self.designs))
+        rng, design = self.rng(split, scene, 1 + slot * (not self.grid)), self.designs[label]
+        view = View.drawn(rng, 2 * np.abs(design.triangles).max((0, 1)))
+        wear, shadow = rng.random() ** 2, 1.1 * view.sunshine * (rng.random() < 0.35)
+        obstacle = (rng.uniform(0, 2 * np.pi), rng.random()) if rng.random() < 0.2 else None
+        face = faces.worn(design.new_face(None if self.grid else rng), wear, rng)
+        view = replace(view, rotation=float(ROTATIONS[turn])) if self.grid else view
+        return Shot(label, view, wear, shadow, obstacle, face, faces.shade(shadow, rng), int(rng.integers(2**31)))

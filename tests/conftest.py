@@ -32,3 +32,11 @@ def real_data():
     if not os.environ.get("ROBUSTSIGN_TEST_DATA"):
         pytest.skip("ROBUSTSIGN_TEST_DATA is not set; docs/development.md says what it must hold")
     return Path(os.environ["ROBUSTSIGN_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def rendered(tmp_path_factory):
+    """The tiny studio dataset."""
+    folder = tmp_path_factory.mktemp("rendered")
+    cli("render", "--run", folder, "--config", TINY)
+    return folder / "dataset"

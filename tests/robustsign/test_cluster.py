@@ -2,6 +2,7 @@
 
 import socket
 
+import pandas as pd
 import pytest
 import torch
 
@@ -78,3 +79,15 @@ def test_an_unreachable_scheduler_gets_a_clear_error(run, monkeypatch):
         assert f"No Dask scheduler answers at {address}" in cli(
             "attack", "--run", run, "--scheduler", address, status=2
         )
+
+
+def test_a_study_gives_the_same_records_and_brings_its_models_home(local_cluster, rendered, tmp_path):
+    (tmp_path / "s.toml").write_text('methods = ["ada-gvae"]\nattack = false')
+    flags = tmp_path / "s.toml", "--config", TINY, "--data", rendered
+    cli("study", *flags, "--run", tmp_path / "here")
+    cli("study", *flags, "--run", tmp_path / "there", "--scheduler", local_cluster.scheduler_address)
+    here, there = (
+        pd.read_csv(tmp_path / run / "studies/s/results.csv").drop(columns="seconds") for run in ("here", "there")
+    )
+    assert here.equals(there) and here.mig.notna().all()
+    assert robustsign.load_model(next(tmp_path.glob("there/trials/*/models/ada-gvae+spn"))).outputs == 8

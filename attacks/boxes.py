@@ -106,6 +106,8 @@ class Window:
 
     def cut(self, wanted: Boxes, outside: float = 0) -> Tensor:
         """Each variant inside its `wanted` box."""
+        if wanted.size == self.boxes.size == size_of(self.clean) and not (wanted.corners | self.boxes.corners).any():
+            return self.values
         channels = self.clean.shape[1]
         table = torch.cat(
             [pixel_rows(self.values), pixel_rows(self.clean), self.clean.new_full((1, channels), outside)]

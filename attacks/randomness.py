@@ -1,6 +1,7 @@
 """Randomness that belongs to an image, so that batching, order and resuming change nothing."""
 
 from collections.abc import Callable, Iterable, Sequence
+from math import prod
 from zlib import crc32
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 Generators = Sequence[np.random.Generator]
+RANKS = 2**16
 
 
 def generators(seed: int, purpose: str, image_ids: Iterable[int]) -> Generators:
@@ -18,3 +20,19 @@ def generators(seed: int, purpose: str, image_ids: Iterable[int]) -> Generators:
 def draw(rngs: Generators, sample: Callable[[np.random.Generator], np.ndarray | float], like: Tensor) -> Tensor:
     """One sample per generator, stacked, with the type and device of `like`."""
     return torch.from_numpy(np.stack([sample(rng) for rng in rngs])).to(like)
+
+
+def draw_ranks(rngs: Generators, shape: Sequence[int], device: torch.device) -> Tensor:
+    """Whole numbers under RANKS. Cutting raw words in four is ten times faster than NumPy's distributions."""
+    count = prod(shape)
+    words = np.stack([rng.bit_generator.random_raw(-(-count // 4)) for rng in rngs])
+    return torch.from_numpy(words.view(np.uint16)[:, :count]).to(device).int().view(-1, *shape)
+
+
+def draw_uniform(rngs: Generators, shape: Sequence[int], like: Tensor) -> Tensor:
+    """Between -1 and 1."""
+    return draw_ranks(rngs, shape, like.device).to(like.dtype).mul_(2 / RANKS).sub_(1 - 1 / RANKS)
+
+
+def draw_normal(rngs: Generators, shape: Sequence[int], like: Tensor) -> Tensor:
+    return draw_uniform(rngs, shape, like).erfinv_().mul_(2**0.5)

@@ -10,7 +10,7 @@ from robustsign.attacks.target import Scorer, Target, split_stages
 from robustsign.attacks.windows import WindowedModel
 
 LATTICE = 4  # px between the positions that are tried together
-_PIXELS_PER_CHUNK = 2**21
+_PIXELS_PER_CHUNK = 2**22
 TOLERANCE = 1e-3  # of the largest score: how far rounding may move a score between routes
 
 

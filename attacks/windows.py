@@ -129,6 +129,8 @@ def _slide(operation: Any, named: Named, windows: Sequence[Window], clean: Tenso
     outputs, needed = window.boxes.slid(reach, stride, padding, size_of(clean))
     if named.get("groups") == 1 and reach == kernel and changes.pays_off(window, named["weight"], stride, outputs):
         return Window(clean, changes.convolve_change(window, named["weight"], stride, padding, outputs, clean), outputs)
+    if outputs.size == size_of(clean):  # the operation's own padding is skipped, where ours would be multiplied
+        return Window(clean, _call(operation, named | {name: window.whole()}), outputs)
     inputs = window.cut(needed, -torch.inf if operation is aten.max_pool2d_with_indices.default else 0)
     return Window(clean, _call(operation, named | {name: inputs, "padding": [0, 0]}), outputs)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks import corruptions, linf, scaling, stickers, training
 from benchmarks.common import Setup
+from robustsign.allocator import keep_freed_memory
 from robustsign.devices import choose_device, describe_device
 
 BENCHMARKS = {
@@ -34,6 +35,7 @@ def main() -> int:
     if not (arguments.run / "models").is_dir():
         parser.error(f"{arguments.run} has no models: make them with `robustsign run`")
     logging.getLogger("robustsign").setLevel(logging.ERROR)
+    keep_freed_memory()  # for the peers too
     device, agreed = choose_device(arguments.device), True
     setup = Setup(arguments.run, Path(real_data) if real_data else None, str(device))
     print(

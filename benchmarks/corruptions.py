@@ -10,6 +10,7 @@ import torch
 
 import robustsign
 from benchmarks.common import Row, Setup
+from robustsign.allocator import keep_freed_memory
 from robustsign.attacks.corruptions.engine import corrupt
 from robustsign.attacks.corruptions.tables import NAMES
 from robustsign.attacks.pixels import to_bytes, to_floats
@@ -46,7 +47,7 @@ def _mean_changes(corrupted: np.ndarray, images: np.ndarray) -> np.ndarray:
 
 def against_imagecorruptions(setup: Setup) -> Iterator[Row]:
     dataset = robustsign.load_dataset(setup.run / "dataset")
-    with multiprocessing.get_context("spawn").Pool(torch.get_num_threads()) as pool:
+    with multiprocessing.get_context("spawn").Pool(torch.get_num_threads(), keep_freed_memory) as pool:
         for side in (32, 64):
             images = dataset.pixels(np.linspace(0, len(dataset) - 1, _IMAGES).astype(int), (side, side))
             _theirs(pool, images[:100])  # its imports and compilation are not timed

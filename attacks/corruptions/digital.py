@@ -1,6 +1,5 @@
 """Faults of exposure, geometry and compression."""
 
-from collections.abc import Callable
 from io import BytesIO
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch.nn.functional import grid_sample
 
 from robustsign.attacks.corruptions.filters import gaussian_matrix, separable
 from robustsign.attacks.pixels import to_bytes, to_floats
-from robustsign.attacks.randomness import Generators, draw
+from robustsign.attacks.randomness import Generators, draw, draw_uniform
 
 
 def brightness(images: Tensor, rngs: Generators, gain: float) -> Tensor:
@@ -36,7 +35,7 @@ def elastic_transform(images: Tensor, rngs: Generators, amplitude: float, sigma:
         back = torch.linalg.solve(_homogeneous(moved), anchors.expand_as(moved))
         origins = _homogeneous(grid) @ back[:, None]
         images = grid_sample(images, 2 * origins / (size - 1) - 1, padding_mode="reflection", align_corners=True)
-    noise = draw(rngs, lambda rng: rng.random((2, height, width), np.float32), images) * 2 - 1
+    noise = draw_uniform(rngs, (2, height, width), images)
     field = separable(noise, *(gaussian_matrix(n, sigma * n, "reflect", 3) for n in (height, width)))
     origins = grid + amplitude * height * field.permute(0, 2, 3, 1)
     return grid_sample(images, (2 * origins + 1) / size - 1, padding_mode="reflection", align_corners=False)
@@ -47,23 +46,26 @@ def _homogeneous(points: Tensor) -> Tensor:
 
 
 def pixelate(images: Tensor, rngs: Generators, scale: float) -> Tensor:
-    def coarsen(image: Image.Image) -> Image.Image:
-        small = max(1, int(image.width * scale)), max(1, int(image.height * scale))
-        return image.resize(small, Image.Resampling.BOX).resize(image.size, Image.Resampling.NEAREST)
+    """Defined by Pillow's integer arithmetic. It resizes one axis at a time, so all images can share a picture."""
+    pixels = to_bytes(images)
+    for _ in range(2):
+        count, rows, length, _ = pixels.shape
+        narrow = Image.fromarray(pixels.reshape(-1, length, 3)).resize(
+            (max(1, int(length * scale)), count * rows), Image.Resampling.BOX
+        )
+        pixels = np.asarray(narrow).reshape(count, rows, -1, 3).swapaxes(1, 2)
+    small = to_floats(pixels.copy(), images.device).contiguous()
+    return separable(small, *map(_nearest_matrix, small.shape[2:], images.shape[2:]))
 
-    return _with_pillow(images, coarsen)
+
+def _nearest_matrix(length: int, new_length: int) -> np.ndarray:
+    identity = Image.fromarray(np.eye(length, dtype=np.float32))
+    return np.array(identity.resize((length, new_length), Image.Resampling.NEAREST))
 
 
 def jpeg_compression(images: Tensor, rngs: Generators, quality: int) -> Tensor:
-    def compress(image: Image.Image) -> Image.Image:
-        file = BytesIO()
-        image.save(file, "JPEG", quality=quality)
-        return Image.open(file, formats=["JPEG"])
-
-    return _with_pillow(images, compress)
-
-
-def _with_pillow(images: Tensor, change: Callable[[Image.Image], Image.Image]) -> Tensor:
-    """These two are defined by Pillow's integer arithmetic, and cheap in it."""
-    changed = [np.asarray(change(Image.fromarray(image))) for image in to_bytes(images)]
-    return to_floats(np.stack(changed), images.device)
+    pixels = to_bytes(images)
+    for image in pixels:
+        Image.fromarray(image).save(file := BytesIO(), "JPEG", quality=quality)
+        image[:] = np.asarray(Image.open(file, formats=["JPEG"]))
+    return to_floats(pixels, images.device)

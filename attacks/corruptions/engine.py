@@ -28,6 +28,7 @@ CORRUPTIONS: dict[str, Callable[..., Tensor]] = {
     "pixelate": digital.pixelate,
     "jpeg_compression": digital.jpeg_compression,
 }
+_DETERMINISTIC = {"defocus_blur", "zoom_blur", "brightness", "contrast", "pixelate", "jpeg_compression"}
 
 
 @torch.no_grad()
@@ -42,7 +43,8 @@ def corrupt(
     engine: str = "torch",
 ) -> Tensor:
     """Corrupt N×3×H×W images in 0..1, and round them to 8 bits."""
-    rngs = generators(seed, f"{name} {severity}", image_ids)
+    # Seeding a generator per image would be a good part of the time of those that draw nothing.
+    rngs = generators(seed, f"{name} {severity}", () if name in _DETERMINISTIC and engine == "torch" else image_ids)
     if engine == "reference":
         return _with_reference_library(images, rngs, name, severity)
     return round_to_8_bits(CORRUPTIONS[name](images.contiguous(), rngs, *TABLES[table][name][severity - 1]))

@@ -8,6 +8,8 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+VALUES_IN_CACHE = 2**21  # about what intermediate results may take before memory becomes the limit
+
 
 def separable(images: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
     return torch.from_numpy(rows).to(images) @ (images @ torch.from_numpy(columns).to(images).T)
@@ -26,10 +28,12 @@ def zoom_matrix(length: int, factor: float) -> np.ndarray:
     return ndimage.zoom(middle, (factor, 1), order=1, mode="nearest")
 
 
-def pad(images: Tensor, width: int, mode: str) -> Tensor:
-    """Pad as NumPy does: unlike torch, it can reflect further than the image is wide."""
+def mirrored(images: Tensor, width: int) -> Tensor:
+    """Pads by reflection. torch is the faster, but only NumPy can reflect further than the image is wide."""
+    if width < min(images.shape[2:]):
+        return torch.nn.functional.pad(images, (width,) * 4, "reflect")
     for axis in (2, 3):
-        index = np.pad(np.arange(images.shape[axis]), width, mode)  # type: ignore[call-overload]
+        index = np.pad(np.arange(images.shape[axis]), width, "reflect")
         images = images.index_select(axis, torch.from_numpy(index).to(images.device))
     return images
 
@@ -48,8 +52,10 @@ def streak(images: Tensor, degrees: Tensor, radius: int, sigma: float) -> Tensor
     padded = torch.nn.functional.pad(images, (taps,) * 4, "replicate")
     # A shift is an offset into the padded image's memory.
     offsets = (taps + down[:, :taps]) * padded.shape[3] + taps + right[:, :taps]
-    smeared = torch.empty_like(images)
-    for result, image, own_offsets, own_weights in zip(smeared, padded, offsets, weights[:, :taps], strict=True):
-        shifts = image.as_strided((2 * taps * (padded.shape[3] + 1) + 1, *result.shape), (1, *image.stride()))
-        torch.mv(shifts.index_select(0, own_offsets).flatten(1).T, own_weights, out=result.view(-1))
-    return smeared
+    offsets += torch.arange(len(images), device=images.device)[:, None] * padded.stride(0)
+    shifts = padded.as_strided((int(offsets.max()) + 1, *images.shape[1:]), (1, *padded.stride()[1:]))
+    length = max(1, VALUES_IN_CACHE // (taps * images[0].numel()))
+    parts = zip(weights[:, None, :taps].split(length), offsets.split(length), strict=True)
+    return torch.cat(
+        [own @ shifts.index_select(0, where.flatten()).view(*where.shape, -1) for own, where in parts]
+    ).view(images.shape)

@@ -2,25 +2,23 @@
 
 from functools import lru_cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from robustsign.attacks.pixels import to_levels
-from robustsign.attacks.randomness import Generators, draw
+from robustsign.attacks.randomness import Generators, draw_normal, draw_ranks, draw_uniform
 
 _QUANTILES = 4096
 
 
 def gaussian_noise(images: Tensor, rngs: Generators, sigma: float) -> Tensor:
-    noise = draw(rngs, lambda rng: rng.standard_normal(images.shape[1:], np.float32), images)
-    return images.add(noise, alpha=sigma)
+    return images.add(draw_normal(rngs, images.shape[1:], images), alpha=sigma)
 
 
 def shot_noise(images: Tensor, rngs: Generators, photons: float) -> Tensor:
     """Pixels have only 256 rates, so Poisson counts are looked up, several times faster than drawn."""
     index = to_levels(images).int().mul_(_QUANTILES)
-    index += draw(rngs, lambda rng: rng.integers(0, _QUANTILES, images.shape[1:], np.int16), index)
+    index += draw_ranks(rngs, images.shape[1:], images.device).bitwise_and_(_QUANTILES - 1)
     return _poisson_quantiles(photons).to(images).index_select(0, index.flatten()).view(images.shape)
 
 
@@ -34,5 +32,6 @@ def _poisson_quantiles(photons: float) -> Tensor:
 
 
 def impulse_noise(images: Tensor, rngs: Generators, share: float) -> Tensor:
-    chance = draw(rngs, lambda rng: rng.random(images.shape[1:], np.float32), images)
-    return torch.where(chance < share, (chance < share / 2).to(images), images)
+    chance = draw_uniform(rngs, images.shape[1:], images)
+    # Each end of the range, share / 2 of all draws, pushes its pixels out of 0..1.
+    return chance.div_(1 - share).trunc_().add_(images).clamp_(0, 1)

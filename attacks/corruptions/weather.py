@@ -12,7 +12,7 @@ from torch import Tensor
 
 from robustsign.attacks.corruptions.filters import separable, streak, zoom_matrix
 from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.randomness import Generators, draw
+from robustsign.attacks.randomness import Generators, draw, draw_normal, draw_uniform
 
 
 def snow(
@@ -27,7 +27,7 @@ def snow(
     blend: float,
 ) -> Tensor:
     height, width = images.shape[2:]
-    flakes = mean + deviation * draw(rngs, lambda rng: rng.standard_normal((1, height, width), np.float32), images)
+    flakes = mean + deviation * draw_normal(rngs, (1, height, width), images)
     flakes = separable(flakes, zoom_matrix(height, zoom), zoom_matrix(width, zoom))
     flakes = (flakes * (flakes >= cut_off)).clamp(max=1)
     wind = draw(rngs, lambda rng: rng.uniform(-135, -45), images)
@@ -66,7 +66,7 @@ def _frost_photos(scale: float, height: int, width: int) -> list[np.ndarray]:
 def fog(images: Tensor, rngs: Generators, strength: float, decay: float) -> Tensor:
     height, width = images.shape[2:]
     side = 1 << (max(height, width, 2) - 1).bit_length()
-    noise = draw(rngs, lambda rng: rng.random((side, side), np.float32), images) * 2 - 1
+    noise = draw_uniform(rngs, (side, side), images)
     clouds = _diamond_square(noise, decay)[:, None, :height, :width]
     peak = images.amax((1, 2, 3), keepdim=True)
     return (images + strength * clouds) * (peak / (peak + strength))

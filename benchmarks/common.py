@@ -12,6 +12,7 @@ import robustsign
 from robustsign.model import Model
 
 T = TypeVar("T")
+NO_DATA = "not measured: ROBUSTSIGN_TEST_DATA is not set"
 
 
 @dataclass(frozen=True)

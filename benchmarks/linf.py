@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import robustsign
-from benchmarks.common import Row, Setup
+from benchmarks.common import NO_DATA, Row, Setup
 from robustsign.attacks.external import AsModule
 from robustsign.attacks.harness import Batch, LinfBudget, Trial
 from robustsign.attacks.pixels import to_floats
@@ -21,7 +21,6 @@ from robustsign.model import Model
 from robustsign.settings import AttackSettings
 
 Peer = Callable[[torch.nn.Module, Tensor, Tensor, float], Tensor]
-_NO_DATA = "not measured: ROBUSTSIGN_TEST_DATA is not set"
 
 
 def _torchattacks(module: torch.nn.Module, images: Tensor, labels: Tensor, eps: float) -> Tensor:
@@ -77,7 +76,7 @@ def plain_32(setup: Setup) -> tuple[Model, Dataset]:
 
 def _race(setup: Setup, work: str, name: str, levels: int, peers: dict[str, Peer], target: float, repeats: int) -> Row:
     if not setup.real_data:
-        return Row(work, _NO_DATA)
+        return Row(work, NO_DATA)
     model, dataset = plain_32(setup)
     problem = model, dataset.pixels(range(200), (32, 32)), dataset.labels[:200]
     seconds, ours = setup.timed(partial(_run_ours, *problem, name, levels), repeats=3)

@@ -13,7 +13,7 @@ from PIL import Image
 from benchmarks.common import Row, Setup
 
 
-def _measured(*arguments: object) -> tuple[float, float]:
+def measured(*arguments: object) -> tuple[float, float]:
     """A command's seconds, and its peak memory in GB."""
     start = time.perf_counter()
     # Through a small launcher, because a child's peak memory starts at that of its parent.
@@ -25,10 +25,10 @@ def _measured(*arguments: object) -> tuple[float, float]:
 
 
 def commands(setup: Setup) -> Iterator[Row]:
-    yield Row("`robustsign --help`", "target 0.5 s", ours=min(_measured("--help")[0] for _ in range(3)))
-    seconds = min(_measured("run", "--run", setup.run, "--device", setup.device)[0] for _ in range(2))
+    yield Row("`robustsign --help`", "target 0.5 s", ours=min(measured("--help")[0] for _ in range(3)))
+    seconds = min(measured("run", "--run", setup.run, "--device", setup.device)[0] for _ in range(2))
     yield Row("A finished `robustsign run` again", "target 10 s", ours=seconds)
-    seconds, _ = _measured("report", setup.run)
+    seconds, _ = measured("report", setup.run)
     yield Row(
         "`robustsign report`",
         f"{(setup.run / 'report.html').stat().st_size / 1e6:.1f} MB; targets 20 s, 10 MB",
@@ -50,7 +50,7 @@ def _corruptions_on(setup: Setup, count: int) -> tuple[float, float]:
             "from torch import nn\ndef load(): return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())"
         )
         flags = "--suite", "corruptions", "--limit", count, "--device", setup.device, "--run", Path(folder, "run")
-        return _measured("attack", "--model", f"{model}:load", "--data", data, *flags)
+        return measured("attack", "--model", f"{model}:load", "--data", data, *flags)
 
 
 def _growth(setup: Setup, count: int) -> Row:

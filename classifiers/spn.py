@@ -19,10 +19,6 @@ def children(node: Node) -> list[Node]:
     return node.get("product") or node.get("sum") or []
 
 
-def count_nodes(node: Node) -> int:
-    return 1 + sum(map(count_nodes, children(node)))
-
-
 class _Level(nn.Module):
     """All nodes at one depth of the circuits. Its values are rows: a zero for padding, leaves, products, sums."""
 

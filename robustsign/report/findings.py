@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from robustsign import hardening
 from robustsign.evaluation import names
 from robustsign.evaluation.comparisons import Comparison
 from robustsign.evaluation.results import Figure, Results
@@ -147,7 +148,7 @@ def cautions(results: Results) -> list[str]:
             f"{who} briefly trained (the quick profile), so these figures do not show what the methods can reach."
         )
     for name, facts in info["models"].items():
-        if "hardened" in name and "training" in facts:
+        if hardening.SUPERVISION in facts.get("training", {}).get("supervision", ""):
             found.append(f"{name} has more supervision than the plain models: {facts['training']['supervision']}.")
     if info["data"]["layout"] == "rendered street":
         found.append(

@@ -39,6 +39,7 @@ class Scenery:
             side = rng.choice([-1, 1])
             self._add_tree(_STREET[int(side > 0)] + side * rng.uniform(0, 6) ** 1.7, 3 + rng.uniform(1, 9) ** 2)
         hedge = np.concatenate([self.crown(np.array([x, 150 + x / 99, 2]), 16, 2) for x in range(-200, 201, 25)])
+        hedge[..., 2] -= hedge[:, :1, 2] - 2  # each disc down to the ground
         self.add_leaves(hedge, 0.4 + 0.4 * self.green, 12)  # a distant wood, paled by the air
 
     def _add_house(self, front: float, side: int, start: float, facade: int) -> None:

@@ -13,7 +13,7 @@ import robustsign
 from robustsign.attacks.corruptions import blur, engine
 from robustsign.attacks.corruptions.tables import NAMES, TABLES, headline_severity
 from robustsign.attacks.pixels import to_bytes, to_floats
-from robustsign.attacks.randomness import generators
+from robustsign.attacks.randomness import draw_uniform, generators
 
 DETERMINISTIC = ("defocus_blur", "zoom_blur", "brightness", "contrast", "pixelate", "jpeg_compression")
 RANDOM = [name for name in NAMES if name not in DETERMINISTIC]
@@ -102,7 +102,7 @@ def test_the_cifar_elastic_against_skimage_and_scipy():
     anchors = 24 + 16 * np.array([[1, 1], [1, -1], [-1, -1]])
     moved = anchors + 0.03 * 48 * rng.uniform(-1, 1, (3, 2))
     warped = transform.warp(floats, transform.estimate_transform("affine", moved, anchors), mode="reflect")
-    noise = rng.random((2, 48, 48), np.float32) * 2 - 1
+    noise = draw_uniform([rng], (2, 48, 48), torch.zeros(1))[0].numpy()
     right, down = 0.1 * 48 * ndimage.gaussian_filter(noise, (0, 0.03 * 48, 0.03 * 48), mode="reflect", truncate=3)
     grid = np.indices((48, 48)) + np.stack([down, right])
     expected = np.stack([ndimage.map_coordinates(warped[..., c], grid, order=1, mode="reflect") for c in range(3)], -1)

@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from robustsign.classifiers.spn import Spn, count_nodes
+from robustsign.classifiers.spn import Spn
 from robustsign.classifiers.spn_learning import export, learn_circuit, learn_classifier
 
 
@@ -17,7 +17,7 @@ def test_flat_circuits_equal_spflows_own_likelihood(columns):
     rows = clusters(300, columns)
     module, queries = learn_circuit(rows, 40), rows[:50] + 0.2
     circuit = json.loads(json.dumps(export(module, [0] * columns)))
-    assert count_nodes(circuit) > 10 or columns == 1
+    assert str(circuit).count("variable") > 5 or columns == 1
     flat = Spn([circuit], [1.0])
     torch.testing.assert_close(flat(queries)[:, 0], module.log_likelihood(queries).flatten(), atol=1e-3, rtol=1e-4)
     observed = torch.arange(columns) == 0

@@ -1,6 +1,7 @@
 """Shards on a real local cluster, whose workers share no files with the test."""
 
 import socket
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -91,3 +92,11 @@ def test_a_study_gives_the_same_records_and_brings_its_models_home(local_cluster
     )
     assert here.equals(there) and here.mig.notna().all()
     assert robustsign.load_model(next(tmp_path.glob("there/trials/*/models/ada-gvae+spn"))).outputs == 8
+
+
+def test_a_wrapped_model_is_certified_there_too(local_cluster):
+    pixels = random_pixels(8)
+    work = partial(
+        robustsign.evaluate, small_cnn(), (pixels, own_answers(small_cnn(), pixels)), "certify", sticker_size=1
+    )
+    assert work(scheduler=local_cluster.scheduler_address).to_frame().equals(work().to_frame())

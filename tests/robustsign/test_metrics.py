@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.ensemble import GradientBoostingClassifier
 
 from robustsign.disentanglement import scores, votes
 from robustsign.disentanglement.measure import measure
@@ -65,3 +66,14 @@ def test_a_collapsed_code_scores_nothing_and_does_not_fail():
 def test_metric_ii_is_not_given_where_no_two_images_differ_in_one_factor():
     factors = np.arange(20)[:, None].repeat(2, 1)
     assert votes.one_factor_varied(factors.__getitem__, factors, np.ones(2), np.random.default_rng(0)) is None
+
+
+def test_the_scores_equal_those_that_disent_0_8_gives_for_the_same_codes():
+    rng = np.random.default_rng(0)
+    factors = rng.integers(0, (3, 4, 5), (900, 3))
+    codes = factors @ (np.eye(3, 5) + 0.25 * rng.normal(size=(3, 5))) + 0.3 * rng.normal(size=(900, 5))
+    found = [metric(codes, factors) for metric in (scores.mig, scores.sap, scores.sap_continuous)]
+    assert found == pytest.approx([0.444296, 0.157778, 0.464985], abs=1e-5)
+    boosted = scores.dci(codes, factors, GradientBoostingClassifier(random_state=0))
+    assert boosted == pytest.approx([0.6426, 0.5768, 0.8633], abs=0.005)  # its own is unseeded
+    assert scores.dci(codes, factors) == pytest.approx(boosted, abs=0.02)

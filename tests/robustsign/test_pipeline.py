@@ -15,6 +15,7 @@ import pytest
 import robustsign
 from robustsign import storage, training
 from robustsign.attacks.pixels import to_floats
+from robustsign.parallel import core_count
 from robustsign.run import Run
 from tests.helpers import TINY, class_folders, cli, figures, save_photo
 
@@ -72,6 +73,21 @@ def test_a_finished_run_trains_and_attacks_nothing_again(run, monkeypatch):
     monkeypatch.setattr("robustsign.attacks.harness.Trial.__init__", None)
     tiny("run", run=run)
     assert (run / "results.csv").read_bytes() == before and not (run / "superseded").exists()
+
+
+def test_lost_pictures_are_made_again(run):
+    lost = next(run.glob("examples/*/sticker/*.png"))
+    picture = lost.read_bytes()
+    lost.unlink()
+    tiny("attack", run=run)
+    assert lost.read_bytes() == picture
+
+
+def test_models_trained_side_by_side_are_the_same(finished_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("robustsign.scheduling._train", None)  # so not in this process
+    workers = max(2, core_count())  # which leaves each one thread, as here
+    tiny("train-baseline", "cnn", "kemlp-doa", "--data", finished_run, "--workers", workers, run=tmp_path)
+    assert weights(tmp_path) == {name: weights(finished_run)[name] for name in ("cnn", "kemlp-doa")}
 
 
 def test_other_settings_set_work_aside_and_the_old_ones_bring_it_back(run):

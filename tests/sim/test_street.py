@@ -44,7 +44,8 @@ def artwork(tmp_path):
         ImageDraw.Draw(cross).rectangle(box, (60, 200, 60))
     ring.save(folder / "Ring.PNG")
     cross.save(folder / "cross.png")
-    text = '\ufeff[[Sign]]\r\nFile = "ring.png"\r\nWidth-cm = 60\r\n\r\n[[Sign]]\r\nfile = "cross.png"\r\nname = "=<b>"\r\n'
+    text = '\ufeff[[Sign]]\r\nFile = "ring.png"\r\nWidth-cm = 60\r\n\r\n'
+    text += '[[Sign]]\r\nfile = "cross.png"\r\nname = "=<b>"\r\n'
     (folder / "signs.toml").write_text(text, newline="")
     return folder
 

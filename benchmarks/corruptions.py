@@ -51,8 +51,8 @@ def against_imagecorruptions(setup: Setup) -> Iterator[Row]:
         for side in (32, 64):
             images = dataset.pixels(np.linspace(0, len(dataset) - 1, _IMAGES).astype(int), (side, side))
             _theirs(pool, images[:100])  # its imports and compilation are not timed
-            peer, theirs = setup.timed(partial(_theirs, pool, images))
-            seconds, ours = setup.timed(partial(_ours, images, setup.device), repeats=2)
+            peer, theirs = setup.timed(partial(_theirs, pool, images), repeats=2)
+            seconds, ours = setup.timed(partial(_ours, images, setup.device), repeats=3)
             gap = np.abs(_mean_changes(ours, images) - _mean_changes(theirs, images)).max()
             outcome = f"mean change within {gap:.1f} grey levels"
             yield Row(

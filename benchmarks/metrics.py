@@ -1,4 +1,4 @@
-"""The disentanglement metrics on the run's Filter-VAE: their time, and our DCI beside disentanglement_lib's estimator."""
+"""The metrics on the run's Filter-VAE: their time, and our DCI beside disentanglement_lib's estimator."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -36,7 +36,7 @@ def rendering(setup: Setup) -> Iterator[Row]:
 
 
 def real_photos(setup: Setup) -> Iterator[Row]:
-    """How many each model of the run reads as stop. The odd-numbered US signs were for development, and are left out."""
+    """How many each model of the run reads as stop. The odd-numbered US signs are for development."""
     if not setup.real_data:
         yield Row("Real photos", NO_DATA)
         return
@@ -44,7 +44,9 @@ def real_photos(setup: Setup) -> Iterator[Row]:
     german = robustsign.load_dataset(setup.real_data / "GTSRB/Final_Test")
     ids = np.array(german.class_ids)[german.labels]
     photos = {"US stop signs": [open_photo(path) for path in files]}
-    photos |= {name: [german.read(i) for i in np.flatnonzero(np.isin(ids, own))] for name, own in _GERMAN_SIGNS.items()}
+    photos |= {
+        name: [german.read(int(i)) for i in np.flatnonzero(np.isin(ids, own))] for name, own in _GERMAN_SIGNS.items()
+    }
     for folder in sorted(Path(setup.run, "models").iterdir()):
         model = setup.own_model(folder.name)
         counts = [f"{_read_as_stop(model, own)} of {len(own)} {name}" for name, own in photos.items()]

@@ -1,5 +1,6 @@
 """The little of PyBullet that the scenes need. No other module imports it."""
 
+import itertools
 import os
 from collections.abc import Mapping
 from importlib import import_module
@@ -25,6 +26,8 @@ def _imported_quietly() -> Any:
 
 
 pybullet = _imported_quietly()
+_CORNER = "v %.9g %.9g %.9g\nvt %.9g %.9g\nvn %.9g %.9g %.9g\n"  # in the OBJ format
+_TRIANGLE = "f %d/%d/%d %d/%d/%d %d/%d/%d\n"
 
 
 class World:
@@ -32,7 +35,7 @@ class World:
 
     def __enter__(self) -> Self:
         self._client = {"physicsClientId": pybullet.connect(pybullet.DIRECT)}
-        self._folder = TemporaryDirectory()
+        self._folder, self._numbers = TemporaryDirectory(), itertools.count()
         pybullet.setPhysicsEngineParameter(enableFileCaching=0, **self._client)
         return self
 
@@ -40,22 +43,25 @@ class World:
         pybullet.disconnect(**self._client)
         self._folder.cleanup()
 
+    def _new_file(self, suffix: str) -> Path:
+        """Overwriting one would make the file system flush it."""
+        return Path(self._folder.name, f"{next(self._numbers)}{suffix}")
+
     def texture(self, image: Image.Image) -> int:
-        path = Path(self._folder.name, "texture.bmp")
-        image.save(path)
+        image.save(path := self._new_file(".bmp"))
         return pybullet.loadTexture(str(path), **self._client)
 
     def add_mesh(self, triangles: np.ndarray, uvs: np.ndarray, normals: ArrayLike | None = None) -> int:
         """T×3×3 corners, anticlockwise as seen from their visible side, and their T×3×2 places in a texture."""
         if normals is None:
             normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])[:, None]
-        return self._add(
-            pybullet.GEOM_MESH,
-            vertices=triangles.reshape(-1, 3).tolist(),
-            indices=list(range(3 * len(triangles))),
-            uvs=uvs.reshape(-1, 2).tolist(),
-            normals=np.broadcast_to(normals, triangles.shape).reshape(-1, 3).tolist(),
-        )
+        corners = np.concatenate([triangles, uvs, np.broadcast_to(normals, triangles.shape)], 2)
+        count = len(triangles)
+        numbers = np.arange(1, 3 * count + 1).repeat(3)
+        # Through a file, because PyBullet never frees the lists that it is given.
+        path = self._new_file(".obj")
+        path.write_text((_CORNER * 3 * count + _TRIANGLE * count) % (*corners.ravel().tolist(), *numbers.tolist()))
+        return self._add(pybullet.GEOM_MESH, fileName=str(path))
 
     def add_box(self, centre: ArrayLike, half_sides: ArrayLike, colour: ArrayLike) -> int:
         shade = [*np.asarray(colour), 1]

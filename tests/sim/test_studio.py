@@ -56,21 +56,23 @@ def test_the_mask_covers_exactly_what_the_colour_changes():
     assert changed[mask].mean() > 0.6  # the rest is ink
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory")
-def test_textures_are_freed():
-    """PyBullet leaks a third of a megabyte per texture within one world."""
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's count of pages")
+def test_textures_and_meshes_are_freed():
+    """PyBullet keeps a third of a megabyte per texture within one world, and for ever the lists that it is given."""
     script = """
-import resource
-from robustsign.sim.signs import SIGNS, Sign
-from robustsign.sim.studio import render_sign
-texture = SIGNS[0].texture((255, 0, 0), 256)
-Sign.texture = lambda *_: texture
-for count in (50, 500):  # two textures each
+import numpy as np
+from PIL import Image
+from robustsign.sim.bullet import World
+triangles = np.random.default_rng(0).random((1000, 3, 3))
+for count in (5, 50):
     for _ in range(count):
-        render_sign(SIGNS[0], (255, 0, 0), [], 32)
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        with World() as world:
+            world.add_mesh(triangles, triangles[..., :2])
+            for _ in range(20):
+                world.texture(Image.new("RGB", (256, 256)))
+    print(open("/proc/self/statm").read().split()[1])
 """
     early, late = map(
         int, subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.split()
     )
-    assert late - early < 30_000
+    assert late - early < 5000  # pages

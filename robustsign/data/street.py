@@ -113,7 +113,7 @@ def _occlusion(street: Street, shot: Shot, visible: np.ndarray) -> float:
     """The share of the face that an obstacle hides."""
     if shot.obstacle is None:
         return 0
-    design = street.designs[shot.label]
+    design = shot.design
     texels = np.floor(design.in_texels(shot.view.on_face(street.size))).astype(int).clip(-1, len(design.outline))
     whole = np.pad(design.outline, 1)[texels[..., 1] + 1, texels[..., 0] + 1]
     return (whole & ~visible).sum() / max(1, whole.sum())

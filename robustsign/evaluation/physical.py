@@ -70,7 +70,7 @@ def projected(street: Street, renderings: Sequence[Rendering], target: Target, d
         raw=to_floats(np.array(raws), device).contiguous(),
         white=to_floats(np.array(whites), device).contiguous(),
         visible=stacked(masks)[:, None] > 0,
-        texels=stacked(street.designs[shot.label].in_texels(shot.view.on_face(size)) for shot in shots),
+        texels=stacked(shot.design.in_texels(shot.view.on_face(size)) for shot in shots),
         colours=stacked(shot.view.colour_matrix() for shot in shots),
         rows=rows,
         columns=columns,
@@ -117,7 +117,7 @@ class PhysicalAttack:
             Trial(model.target, self.runner.batch(subject, images), LinfBudget(0)),
             side_in_texels(design, condition.severity),
         )
-        corners = face_placements(torch.from_numpy(design.outline), side)
+        corners = face_placements(torch.from_numpy((design.abroad or design).outline), side)
         trial.note(torch.arange(len(images)), placements=len(corners))
         if not len(corners) or not trial.standing.any():
             return trial.outcomes, trial.outcomes

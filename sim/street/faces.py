@@ -7,20 +7,23 @@ from math import cos, sin
 import numpy as np
 from PIL import Image, ImageDraw
 
-from robustsign.sim.canvas import EXTENT, Canvas, fan
+from robustsign.sim.canvas import EXTENT, Canvas, arc, fan
+from robustsign.sim.lettering import write
 from robustsign.sim.signs import COLOURS, OUTLINES, SIGNS, Sign
 from robustsign.sim.street.textures import noise
 
 TEXELS = 176
 _METRES_PER_UNIT = 0.4  # which makes the stop sign 74 cm wide
+_OUTLINES = OUTLINES | {"disc": arc((0, 0), (0.74, 0.74), 0, 360)[:-1]}
 _RED, _WHITE, _BLACK, _YELLOW = (190, 24, 34), (240, 240, 236), (20, 20, 22), (250, 200, 24)
-# Face, symbol and border colours, and the border's width. The first is the sign's standard.
-_DIAMOND = [(_YELLOW, _BLACK, _BLACK, 0), ((246, 130, 26), _BLACK, _BLACK, 0), ((204, 232, 44), _BLACK, _BLACK, 0)]
+# By outline: face, symbol and border colours, and the border's width. The first is the sign's standard.
 _LIVERIES = {
-    "stop": [(_RED, _WHITE, _WHITE, 0), (_RED, _WHITE, _WHITE, 1)],
-    "warning": [(_WHITE, _BLACK, _RED, 2), (_YELLOW, _BLACK, _RED, 2), (_YELLOW, _BLACK, _BLACK, 1)],
-    "speed_limit": [(_WHITE, _BLACK, _BLACK, 0)],
-    "one_way": [(_BLACK, _WHITE, _WHITE, 0), ((24, 70, 170), _WHITE, _WHITE, 0)],
+    "rhombus": [(face, _BLACK, _BLACK, 0) for face in (_YELLOW, (246, 130, 26), (204, 232, 44))],
+    "octagon": [(_RED, _WHITE, _WHITE, 0), (_RED, _WHITE, _WHITE, 1)],
+    "triangle": [(_WHITE, _BLACK, _RED, 2), (_YELLOW, _BLACK, _RED, 2), (_YELLOW, _BLACK, _BLACK, 1)],
+    "disc": [(_WHITE, _BLACK, _RED, 2)],
+    "tall_rectangle": [(_WHITE, _BLACK, _BLACK, 0)],
+    "long_rectangle": [(_BLACK, _WHITE, _WHITE, 0), ((24, 70, 170), _WHITE, _WHITE, 0)],
 }
 _BORDERS = ((0.975, 0.93), (1, 0.93), (1, 0.72))  # from and to these shares of the outline
 _ODD_LIVERIES = 0.2  # signs in any colours, so that colour alone never tells the class
@@ -34,7 +37,8 @@ class Design:
     side: float
     triangles: np.ndarray  # T×3×2, in metres
     outline: np.ndarray  # TEXELS×TEXELS booleans
-    artwork: np.ndarray | None = None  # a user's, in 0..1
+    artwork: np.ndarray | Sign  # a user's, in 0..1, or one of ours
+    abroad: "Design | None" = None  # another form of it, which lies within this one's outline
 
     @classmethod
     def from_artwork(cls, name: str, artwork: Image.Image, side: float) -> "Design":
@@ -53,30 +57,31 @@ class Design:
 
     def new_face(self, rng: np.random.Generator | None = None) -> np.ndarray:
         """Without `rng`, the standard one."""
-        if self.artwork is not None:
-            return self.artwork
-        liveries = _LIVERIES.get(self.name, _DIAMOND)
+        if not isinstance(sign := self.artwork, Sign):
+            return sign
+        liveries = _LIVERIES[sign.outline]
         face, symbol, border, width = liveries[rng.integers(len(liveries)) if rng else 0]
         if rng and rng.random() < _ODD_LIVERIES:
             face = list(COLOURS.values())[rng.integers(len(COLOURS))]
             symbol = border = _BLACK if np.mean(face) + rng.normal(0, 20) > 130 else _WHITE
-        sign = next(sign for sign in SIGNS if sign.name == self.name)
         ink, rim = _symbol(sign, int(rng.integers(3)) if rng else 1), _border(sign.outline, width)
         shares = np.stack([(1 - rim) * (1 - ink), (1 - rim) * ink, rim], -1)
         return shares @ (np.array([face, symbol, border], np.float32) / 255)
 
 
+def _round_speed_limit(canvas: Canvas) -> None:
+    write(canvas, "35", (0, 0), (0.68, 0.54), 0.09)
+
+
 @cache
 def standard_designs() -> tuple[Design, ...]:
-    return tuple(
-        Design(
-            sign.name,
-            2 * EXTENT * _METRES_PER_UNIT,
-            _METRES_PER_UNIT * fan(OUTLINES[sign.outline]),
-            _filled(sign.outline, 1) > 0.5,
-        )
-        for sign in SIGNS
-    )
+    def drawn(sign: Sign, abroad: Design | None = None) -> Design:
+        triangles, outline = _METRES_PER_UNIT * fan(_OUTLINES[sign.outline]), _filled(sign.outline, 1) > 0.5
+        return Design(sign.name, 2 * EXTENT * _METRES_PER_UNIT, triangles, outline, sign, abroad)
+
+    # Without it, a model takes whatever is round for a stop sign.
+    european = drawn(Sign("speed_limit", "disc", _round_speed_limit))
+    return tuple(drawn(sign, european if sign.name == european.name else None) for sign in SIGNS)
 
 
 def _coverage(canvas: Canvas) -> np.ndarray:
@@ -85,7 +90,7 @@ def _coverage(canvas: Canvas) -> np.ndarray:
 
 @cache
 def _filled(outline: str, share: float) -> np.ndarray:
-    corners, canvas = np.array(OUTLINES[outline]), Canvas((255, 255, 255))
+    corners, canvas = np.array(_OUTLINES[outline]), Canvas((255, 255, 255))
     centre = corners.mean(0)
     canvas.polygon((centre + share * (corners - centre)).tolist())
     return _coverage(canvas)

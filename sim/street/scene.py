@@ -9,6 +9,7 @@ from PIL import Image
 from robustsign.sim.bullet import World
 from robustsign.sim.street import textures
 from robustsign.sim.street.camera import SIGN_HEIGHT
+from robustsign.sim.street.faces import Design
 from robustsign.sim.street.scenery import Scenery
 from robustsign.sim.street.shots import Shot, Street
 
@@ -30,11 +31,11 @@ class Scene:
             (0, 0.05, -SIGN_HEIGHT / 2), (0.03, 0.03, SIGN_HEIGHT / 2), [rng.uniform(0.3, 0.7)] * 3
         )
         self.obstacle = scenery.add_leaves(scenery.crown(np.zeros(3), 0.3, 7), scenery.green, 1.2)
-        self.faces: dict[int, int] = {}
+        self.faces: dict[Design, int] = {}
 
     def raw(self, shot: Shot, face: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The rendering before the camera develops it, and where the face is visible. `face` replaces the shot's."""
-        world, view, body = self.world, shot.view, self._face(shot.label)
+        world, view, body = self.world, shot.view, self._face(shot.design)
         world.paint(body, world.texture(textures.as_image((shot.face if face is None else face) * shot.shade)))
         for part in (body, self.pole):
             world.place(part, _CENTRE, np.radians(view.rotation))
@@ -45,17 +46,16 @@ class Scene:
             np.copyto(image, self._backdrop(shot), where=behind[..., None])
         return image, bodies == body
 
-    def _face(self, label: int) -> int:
-        if label not in self.faces:
-            design = self.street.designs[label]
+    def _face(self, design: Design) -> int:
+        if design not in self.faces:
             upright = np.insert(design.triangles, 1, 0, 2)
-            self.faces[label] = self.world.add_mesh(upright, design.triangles / design.side + 0.5, (0, -1, 0))
-        return self.faces[label]
+            self.faces[design] = self.world.add_mesh(upright, design.triangles / design.side + 0.5, (0, -1, 0))
+        return self.faces[design]
 
     def _obstacle_position(self, shot: Shot) -> np.ndarray:
         if shot.obstacle is None:
             return np.array(_OUT_OF_SIGHT)
-        (bearing, reach), side = shot.obstacle, self.street.designs[shot.label].side
+        (bearing, reach), side = shot.obstacle, shot.design.side
         across = (0.25 + side * (0.35 - 0.2 * reach)) * np.array([np.cos(bearing), 0, np.sin(bearing)])
         return _CENTRE + across + 0.8 * shot.view.axes()[2]
 

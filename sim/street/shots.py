@@ -12,11 +12,13 @@ from robustsign.sim.street.camera import View
 from robustsign.sim.street.faces import Design
 
 ROTATIONS = np.linspace(-12, 12, 7)  # of a grid, in degrees
+_ABROAD = 0.45  # the share of views that show a sign's other form
 
 
 @dataclass(frozen=True)
 class Shot:
     label: int
+    design: Design
     view: View
     wear: float  # in 0..1
     shadow: float  # the share of the light that a shadow on the face takes
@@ -50,9 +52,13 @@ class Street:
     def shot(self, split: str, scene: int, slot: int) -> Shot:
         turn, label = divmod(slot, len(self.designs))
         rng, design = self.rng(split, scene, 1 + slot * (not self.grid)), self.designs[label]
+        if design.abroad and not self.grid and rng.random() < _ABROAD:
+            design = design.abroad
         view = View.drawn(rng, 2 * np.abs(design.triangles).max((0, 1)))
         wear, shadow = rng.random() ** 2, 1.1 * view.sunshine * (rng.random() < 0.35)
         obstacle = (rng.uniform(0, 2 * np.pi), rng.random()) if rng.random() < 0.2 else None
         face = faces.worn(design.new_face(None if self.grid else rng), wear, rng)
         view = replace(view, rotation=float(ROTATIONS[turn])) if self.grid else view
-        return Shot(label, view, wear, shadow, obstacle, face, faces.shade(shadow, rng), int(rng.integers(2**31)))
+        return Shot(
+            label, design, view, wear, shadow, obstacle, face, faces.shade(shadow, rng), int(rng.integers(2**31))
+        )

@@ -33,7 +33,7 @@ def test_the_default_dataset_is_pinned(sample):
     assert per_image.max() < 0.2
     for profile in ("quick", "standard", "paper"):
         render = load_settings(overrides={"profile": profile}).render
-        assert (render.size, render.colours, render.angles) == (128, 10, 100)
+        assert (render.side, render.colours, render.angles) == (128, 10, 100)
 
 
 def test_signs_are_whole_and_span_about_60_percent(sample):

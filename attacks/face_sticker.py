@@ -77,10 +77,11 @@ class Search:
         found = [(cells[leads.argmin()], corners[leads.argmin()], False)]
         for corner, surrogate in product(best_apart(corners, leads, _POSITIONS, self.side), surrogates):
             found.append(self._optimised(corners.new_tensor(corner), surrogate, steps))
-        cells, corners = (torch.stack([each[part] for each in found]) for part in (0, 1))  # type: ignore[misc]
+        patterns, places, had_gradient = zip(*found, strict=True)
+        cells, corners = torch.stack(patterns), torch.stack(places)
         winner = self._leads(cells, corners, len(self.views)).argmin()
         pixels = (self._enlarged(cells[winner, None])[0] * 255).round() / 255
-        return FaceSticker(pixels, corners[winner].tolist(), any(had_gradient for *_, had_gradient in found))
+        return FaceSticker(pixels, corners[winner].tolist(), any(had_gradient))
 
     def _enlarged(self, cells: Tensor) -> Tensor:
         return functional.interpolate(cells, self.side, mode="nearest-exact")
@@ -93,12 +94,11 @@ class Search:
     def _leads(self, cells: Tensor, corners: Tensor, view_count: int) -> Tensor:
         """For each candidate, the true class's mean lead over the first views. Its root makes near misses count."""
         views = torch.arange(min(view_count, len(self.views)), device=cells.device)
-        leads = [
-            self._lead(as_logits(self.judge(self.views.stickered(view, self._enlarged(cells[own]), corners[own]))))
-            for own, view in (
-                part.T for part in torch.cartesian_prod(torch.arange(len(cells)).to(views), views).split(_BATCH)
-            )
-        ]
+        leads = []
+        for part in torch.cartesian_prod(torch.arange(len(cells)).to(views), views).split(_BATCH):
+            own, view = part.T
+            images = self.views.stickered(view, self._enlarged(cells[own]), corners[own])
+            leads.append(self._lead(as_logits(self.judge(images))))
         return (torch.cat(leads) + _SAFE_LEAD).sqrt().view(len(cells), -1).mean(1)
 
     def _optimised(self, corner: Tensor, surrogate: Scorer, steps: int) -> tuple[Tensor, Tensor, bool]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from robustsign.attacks.corruptions import engine
 from robustsign.attacks.corruptions.tables import TABLES
+from robustsign.configuration import load_settings, validated
 from robustsign.data.arrays import from_arrays
 from robustsign.data.dataset import Dataset
 from robustsign.data.loading import open_dataset
@@ -20,7 +21,7 @@ from robustsign.evaluation.evaluate import Evaluation
 from robustsign.evaluation.results import Results
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.model import Model
-from robustsign.settings import AttackSettings, DataSettings, ModelSettings, Section, load_settings, validated
+from robustsign.settings import AttackSettings, DataSettings, ModelSettings, Section
 from robustsign.user_models import Opener
 
 ModelSource = Model | str | Path | Callable[..., Any]

@@ -9,9 +9,10 @@ from pydantic import Field
 
 from robustsign.classes import BUILT_IN, class_index
 from robustsign.classifiers.kemlp import Rule
+from robustsign.configuration import validated
 from robustsign.data.dataset import Dataset
 from robustsign.errors import InputError, unknown
-from robustsign.settings import Section, validated
+from robustsign.settings import Section
 from robustsign.text import read_toml, with_plain_keys
 
 log = logging.getLogger(__name__)

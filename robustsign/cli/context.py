@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robustsign.cli.flags import Flag
+from robustsign.configuration import load_settings
 from robustsign.errors import InputError, some
 from robustsign.progress import show_log
 from robustsign.run import Run
-from robustsign.settings import DataSettings, load_settings
+from robustsign.settings import DataSettings
 
 if TYPE_CHECKING:
     import torch

@@ -13,9 +13,10 @@ from PIL import Image, ImageOps
 from pydantic import BeforeValidator, Field
 from scipy import ndimage
 
+from robustsign.configuration import validated
 from robustsign.data.photos import SUFFIXES, open_photo
 from robustsign.errors import InputError, some, unknown
-from robustsign.settings import Section, validated
+from robustsign.settings import Section
 from robustsign.sim.street.faces import TEXELS
 from robustsign.text import name_key, read_toml, with_plain_keys
 
@@ -69,9 +70,8 @@ def _listed(path: Path) -> list[_Entry]:
 
 
 def _artwork(path: Path, entry: _Entry) -> Artwork:
-    path = next(
-        (file for file in path.parent.glob("*") if file.name.lower() == path.name.lower() and not path.exists()), path
-    )
+    if not path.exists():  # it may be written in another letter case
+        path = next((file for file in path.parent.glob("*") if file.name.lower() == path.name.lower()), path)
     open_photo(path)  # names a file that is missing, unreadable or too large
     with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
         if not file.has_transparency_data:
@@ -87,12 +87,10 @@ def _artwork(path: Path, entry: _Entry) -> Artwork:
     if not (opaque := pixels[..., 3] >= 128).any():
         raise InputError(f"{path} has only hairlines that are opaque. The sign's whole face must be.")
     # Outside, each texel takes the nearest colour of the face, so that no fringe is rendered.
-    pixels[..., :3] = pixels[
-        tuple(ndimage.distance_transform_edt(~opaque, return_distances=False, return_indices=True))
-    ][..., :3]
-    return Artwork(
-        entry.name.strip() or path.stem, Image.fromarray(pixels), entry.width_cm / 100 * TEXELS / fitted.width
-    )
+    rows, columns = ndimage.distance_transform_edt(~opaque, return_distances=False, return_indices=True)
+    pixels[..., :3] = pixels[rows, columns, :3]
+    side = entry.width_cm / 100 * TEXELS / fitted.width
+    return Artwork(entry.name.strip() or path.stem, Image.fromarray(pixels), side)
 
 
 def read_backgrounds(folder: Path, scenes: Mapping[str, int]) -> dict[str, list[Path]]:

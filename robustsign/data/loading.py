@@ -31,9 +31,7 @@ def open_dataset(source: str | Path, crop: str = "none", skip_bad: bool = False,
     if source == "gtsrb" and not path.exists():
         path = gtsrb.download()
     dataset = sprites.generated_sprites() if source == "sprites" and not path.exists() else _open(path, skip_bad)
-    dataset = replace(dataset, source=str(path))
-    if variant:
-        dataset = sprites.as_variant(dataset, variant)
+    dataset = sprites.as_variant(dataset, variant) if variant else dataset
     dataset = replace(dataset, source=str(path), notes=[*dataset.notes, *_leaks(dataset)])
     for note in dataset.notes:
         log.warning("%s", note)

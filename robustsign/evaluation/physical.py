@@ -113,10 +113,8 @@ class PhysicalAttack:
         label = int(self.runner.dataset.labels[images[0]])
         design, model = self.street.designs[label], subject.model
         seed_torch(self.runner.seed, label)
-        trial, side = (
-            Trial(model.target, self.runner.batch(subject, images), LinfBudget(0)),
-            side_in_texels(design, condition.severity),
-        )
+        trial = Trial(model.target, self.runner.batch(subject, images), LinfBudget(0))  # for the clean outcomes
+        side = side_in_texels(design, condition.severity)
         corners = face_placements(torch.from_numpy((design.abroad or design).outline), side)
         trial.note(torch.arange(len(images)), placements=len(corners))
         if not len(corners) or not trial.standing.any():
@@ -126,8 +124,7 @@ class PhysicalAttack:
         search = Search(views, model.target.judge, int(subject.outputs[label]), side)
         found = search.best(corners, repaired_surrogates(trial)[0], condition.steps)
         sticker = to_bytes(found.pixels[None])[0]
-        trial.note(trial.survivors(), no_gradient=not found.had_gradient)
-        trial.note(trial.survivors(), sticker=_encoded(sticker))
+        trial.note(trial.survivors(), no_gradient=not found.had_gradient, sticker=b64encode(png(sticker)).decode())
         placed, random = list(trial.outcomes), list(trial.outcomes)
         for row, rng in zip(trial.survivors().tolist(), trial.generators(trial.survivors(), "anywhere"), strict=True):
             places = found.corner, corners[rng.integers(len(corners))].tolist()
@@ -179,7 +176,3 @@ class PhysicalAttack:
                 "fooled": int((~figure.correct[rows]).sum()),
                 "fooled_at_random": int((~random.correct[rows]).sum()),
             }
-
-
-def _encoded(sticker: np.ndarray) -> str:
-    return b64encode(png(sticker)).decode()

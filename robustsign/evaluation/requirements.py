@@ -9,9 +9,10 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from robustsign.attacks.corruptions.tables import TABLES
 from robustsign.classes import class_index
+from robustsign.configuration import validated
 from robustsign.errors import InputError, unknown
 from robustsign.evaluation import names
-from robustsign.settings import Section, Share, validated
+from robustsign.settings import Section, Share
 from robustsign.text import name_key, read_toml, with_plain_keys
 
 _KNOWN = (*names.CONDITIONS, "linf", *names.ON_REQUEST, names.EVERY_THREAT)

@@ -7,20 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from robustsign.configuration import load_settings, merged, read_config, validated, with_files_beside
 from robustsign.encoders.methods import method_named
 from robustsign.errors import InputError
 from robustsign.evaluation.suites import conditions_for
-from robustsign.settings import (
-    Names,
-    Section,
-    Settings,
-    listed,
-    load_settings,
-    merged,
-    read_config,
-    validated,
-    with_files_beside,
-)
+from robustsign.settings import Names, Section, Settings, listed
 from robustsign.text import name_key, read_toml, with_plain_keys
 
 MAX_TRIALS = 10_000

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from robustsign.configuration import load_settings
 from robustsign.data.sheets import tiled
-from robustsign.settings import load_settings
 from robustsign.sim.signs import COLOURS, SIGNS
 from robustsign.sim.studio import render_sign
 

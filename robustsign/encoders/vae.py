@@ -1,5 +1,6 @@
 """What every VAE objective shares: the networks, the batches and the reconstruction error."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from robustsign.encoders.networks import DECODERS, Encoder
 from robustsign.settings import EncoderSettings, Settings
 from robustsign.training import Objective, Review
 
+log = logging.getLogger(__name__)
 _SMOOTHING = 0.02  # of the running averages
 
 
@@ -99,10 +101,11 @@ class Vae(Objective):
 
     def read_latents(self, means: Tensor, rule: str) -> dict[str, int]:
         """By name, the latents that the heads read. `means` are those of the surveyed training images."""
-        learned = self.indicator()
-        relevant = (
-            learned >= 0.5 if learned is not None and rule == "learned" else self.latent_kl >= self.settings.alpha
-        )
+        relevant, learned = self.latent_kl >= self.settings.alpha, self.indicator()
+        if learned is not None and rule == "learned":
+            if dropped := (relevant & (learned < 0.5)).nonzero()[:, 0].tolist():
+                log.warning("The learned relevance leaves out latents that carry information: %s.", dropped)
+            relevant = learned >= 0.5
         images = self.data.train.indices[self.data.train.survey().tolist()]
         factors = {name: values[images] for name, values in self.data.dataset.factors.items() if rule == "factors"}
         return choose_latents(means.cpu().numpy(), relevant.cpu().numpy(), factors)

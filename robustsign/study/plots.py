@@ -38,6 +38,8 @@ def training_curves(rows: Rows) -> bytes:
             axis.plot(history.step, history.reconstruction, color=colour, linewidth=1)
             axis.plot(history.step, history.kl.map(sum), "--", color=colour, linewidth=1)
         axis.set(title=row, yscale="log")
+        axis.yaxis.set_major_formatter("{x:g}")
+        axis.yaxis.set_minor_formatter("")
     drawing.supxlabel("step; solid: reconstruction error, dashed: KL", fontsize=9)
     return as_png(drawing)
 

@@ -74,9 +74,10 @@ def answer(table: pd.DataFrame) -> str:
         if p >= 0.05
         else f"the more disentangled are the {'more' if rho > 0 else 'less'} robust"
     )
-    with_dci, with_clean = (stats.spearmanr(means[column], means.robust).statistic for column in ("dci", "clean"))
+    with_dci, with_clean = (stats.spearmanr(means[column], means.robust) for column in ("dci", "clean"))
     count = int(np.isfinite(table.robust.astype(float)).sum())
     return (
-        f"Over these {count} encoders in {len(means)} rows, {finding} (Spearman's correlation with MIG is "
-        f"{rho:.2f}, p = {p:.2g}; with DCI {with_dci:.2f}; with clean accuracy {with_clean:.2f})."
+        f"Over these {count} encoders in {len(means)} rows, and going by MIG, {finding} (Spearman's correlation "
+        f"{rho:.2f}, p = {p:.2g}). With DCI the correlation is {with_dci.statistic:.2f} (p = {with_dci.pvalue:.2g}), "
+        f"and with clean accuracy {with_clean.statistic:.2f} (p = {with_clean.pvalue:.2g})."
     )

@@ -1,4 +1,4 @@
-"""Optional speed-ups of training, for GPUs."""
+"""Optional speed-ups of training."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -216,7 +216,7 @@ class ModelSettings(Section):
 
 
 class SpeedSettings(Section):
-    """For training on a GPU. The benchmarks measure whether they help on yours."""
+    """For training. Whether they help depends on the hardware."""
 
     mixed_precision: bool = False
     compile: bool = False

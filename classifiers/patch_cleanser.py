@@ -13,10 +13,10 @@ _PIXELS_PER_PASS, _PAIRS_AT_ONCE = 2**19, 111
 _CLEAR_LEAD = 1e-4  # of the largest score: a smaller lead could be lost to rounding in a batch of another size
 
 
-def mask_spans(length: int, sticker: int) -> Tensor:
+def mask_spans(length: int, sticker: int, per_side: int = MASKS_PER_SIDE) -> Tensor:
     """Masks×length booleans along one axis, such that every sticker lies wholly within one of them."""
     places = length - sticker + 1
-    stride = ceil(places / MASKS_PER_SIDE)
+    stride = ceil(places / per_side)
     starts = torch.arange(0, places, stride).clamp(max=max(0, places - stride))
     offsets = torch.arange(length) - starts[:, None]
     return (offsets >= 0) & (offsets < sticker + stride - 1)
@@ -29,10 +29,12 @@ class PatchCleanser(nn.Module):
     pairs: Tensor
     pair_numbers: Tensor
 
-    def __init__(self, inner: Scorer, classes: int, size: tuple[int, int], sticker: int) -> None:
+    def __init__(
+        self, inner: Scorer, classes: int, size: tuple[int, int], sticker: int, per_side: int = MASKS_PER_SIDE
+    ) -> None:
         super().__init__()
         self.inner, self.classes, self.sticker = inner, classes, sticker
-        rows, columns = (mask_spans(length, sticker) for length in size)
+        rows, columns = (mask_spans(length, sticker, per_side) for length in size)
         self.register_buffer("masks", (rows[:, None, :, None] & columns[None, :, None, :]).flatten(0, 1))
         count = len(self.masks)
         first, second = torch.triu_indices(count, count)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from robustsign import storage
 from robustsign.attacks.target import Target
-from robustsign.classifiers.patch_cleanser import PatchCleanser
+from robustsign.classifiers.patch_cleanser import MASKS_PER_SIDE, PatchCleanser
 from robustsign.errors import InputError
 from robustsign.model import Model
 
@@ -16,19 +16,20 @@ SUFFIX = "+patchcleanser"
 
 
 def cleansed(model: Model, sticker: int) -> Model:
-    """Against square stickers of this side."""
+    """Against square stickers of this side. A hardened model gets as many masks as it trained on."""
     if model.inner:
         return model if model.card["patch_cleanser"] == sticker else cleansed(model.inner, sticker).named(model.name)
     bare = model.target
     if not 0 < sticker <= min(bare.size):
         raise InputError(f"PatchCleanser around {model.name} needs a --sticker-size from 1 to {min(bare.size)}.")
-    wrapper = PatchCleanser(bare.judge, model.outputs, bare.size, sticker).to(model.device).eval()
+    per_side = model.card.get("recipe", {}).get("hardening", {}).get("masks_per_side", MASKS_PER_SIDE)
+    wrapper = PatchCleanser(bare.judge, model.outputs, bare.size, sticker, per_side).to(model.device).eval()
     facts = {key: value for key, value in model.card.items() if key != "rejection_thresholds"}
     return replace(
         model,
         name=model.name + SUFFIX,
         target=Target(wrapper, bare.size, bare.surrogates, faithful=False, resize=bare.resize),
-        digest=storage.digest([model.digest, SUFFIX, sticker]),
+        digest=storage.digest([model.digest, SUFFIX, sticker, per_side]),
         card=facts | {"patch_cleanser": sticker},
         inner=model,
     )

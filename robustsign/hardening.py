@@ -33,7 +33,7 @@ def disturbed(model: Scorer, images: Tensor, labels: Tensor, settings: Hardening
         side, steps = settings.sticker_side, settings.attack_steps
         views[stickered] = with_sticker(model, views[stickered], labels[stickered], steps, 1, side)
     if len(masked):
-        views[masked] = _worst_masked(model, views[masked], labels[masked], settings.mask_candidates)
+        views[masked] = _worst_masked(model, views[masked], labels[masked], settings)
     return views.contiguous(memory_format=torch.channels_last)
 
 
@@ -67,11 +67,11 @@ def _shadowed(images: Tensor) -> Tensor:
     return images * (1 - 0.6 * depth * (across.abs() < breadth))
 
 
-def _worst_masked(model: Scorer, images: Tensor, labels: Tensor, candidates: int) -> Tensor:
+def _worst_masked(model: Scorer, images: Tensor, labels: Tensor, settings: HardeningSettings) -> Tensor:
     """Of a few random pairs of PatchCleanser's masks, the one that does most harm."""
-    spans = mask_spans(images.shape[-1], _CERTIFIED_SIDE).to(images.device)
+    spans = mask_spans(images.shape[-1], _CERTIFIED_SIDE, settings.masks_per_side).to(images.device)
     # The mean of two draws favours the middle, where the sign is.
-    chosen = (torch.rand(2, 2, len(images), candidates, 2, device=images.device).mean(0) * len(spans)).long()
-    rows, columns = spans[chosen]
+    places = torch.rand(2, 2, len(images), settings.mask_candidates, 2, device=images.device).mean(0)
+    rows, columns = spans[(places * len(spans)).long()]
     masks = (rows[..., None] & columns[..., None, :]).any(2, keepdim=True)
     return images.masked_fill(most_harmful(model, images, labels, masks, MASK_GREY), MASK_GREY)

@@ -166,6 +166,7 @@ class HardeningSettings(BaselineSettings):
     noise_levels: Positive = 10
     sticker_side: int = Field(default=6, ge=1, le=32)
     mask_candidates: Count = 3
+    masks_per_side: int = Field(default=6, ge=2, le=14)  # more are smaller, and cost far more passes
 
     @model_validator(mode="after")
     def _shares_fit(self) -> Self:

@@ -20,11 +20,12 @@ class Brightest(torch.nn.Module):
         return images.amax((2, 3))
 
 
-def test_every_sticker_lies_wholly_under_a_mask():
+@pytest.mark.parametrize("per_side", range(2, 15))
+def test_every_sticker_lies_wholly_under_a_mask(per_side):
     for length in range(1, 70):
         for side in range(1, length + 1):
-            spans = mask_spans(length, side)
-            assert len(spans) <= 6 and spans.unfold(1, side, 1).all(2).any(0).all(), (length, side)
+            spans = mask_spans(length, side, per_side)
+            assert len(spans) <= per_side and spans.unfold(1, side, 1).all(2).any(0).all(), (length, side)
 
 
 @pytest.mark.parametrize(("size", "side"), [((64, 64), 5), ((32, 32), 5), ((15, 31), 4)])

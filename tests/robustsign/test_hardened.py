@@ -1,5 +1,7 @@
 """The hardened models, and the SPN's "I don't know"."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,6 +59,16 @@ def test_their_exports_score_the_same(hardened, rendered, name):
     images = to_floats(robustsign.load_dataset(rendered).pixels(range(0, 160, 40), (32, 32)))
     ours, exported = (robustsign.load_model(hardened / path) for path in (f"models/{name}", f"exports/{name}.onnx"))
     assert np.allclose(exported(images), ours(images), rtol=1e-3, atol=1e-3)
+
+
+def test_a_model_is_wrapped_in_as_many_masks_as_it_trained_on(rendered, tmp_path):
+    config = tmp_path / "masks.toml"
+    config.write_text(TINY.read_text().replace("hardening = {", "hardening = { masks_per_side = 3,"))
+    flags = "--run", tmp_path, "--data", rendered, "--config", config
+    cli("train-baseline", "cnn-hardened", *flags)
+    cli("attack", "--suite", "certify", "--limit", 2, *flags)
+    cost = json.loads((tmp_path / "results.json").read_text())["patch_cleanser"]["cnn-hardened+patchcleanser"]
+    assert (cost["masks"], cost["passes_per_certificate"]) == (9, 45)
 
 
 def test_normalising_removes_the_level_and_the_contrast_of_an_image():

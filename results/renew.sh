@@ -7,11 +7,6 @@ export OMP_NUM_THREADS=1 # sums, and so the weights, depend on the number of thr
 
 stage() { robustsign "$@" --config "$settings" --run "$run" "${flags[@]}"; }
 
-train_hardened() {
-  stage train-encoder --method filter-vae-hardened
-  stage train-baseline cnn-hardened
-}
-
 # Never report.html: it holds test images, and GTSRB's photos may not be passed on.
 publish() {
   mkdir -p "$1"
@@ -23,16 +18,17 @@ settings=results/$name/settings.toml run=runs/$name
 [[ $name == gtsrb ]] || robustsign render --config "$settings" --run "$run"
 stage train-encoder
 stage train-baseline all
-train_hardened
+stage train-encoder --method filter-vae-hardened
+stage train-baseline cnn-hardened
 stage attack --suite all
 publish "results/$name"
 [[ $name != studio ]] || cp -R "$run/models" results/studio
 
-# Certificates are for the same hardened models, unless they have a recipe of their own.
+# Certificates are for the same hardened models, unless a CNN is trained for them by a recipe of its own.
 if [[ -f results/$name/certified/settings.toml ]]; then
   settings=results/$name/certified/settings.toml run=$run-certified
-  train_hardened
-  stage attack --suite certify --model filter-vae-hardened+spn --model cnn-hardened
+  stage train-baseline cnn-hardened
+  stage attack --suite certify
 else
   flags+=(--data "$run") models=$run/models run=$run-certified
   stage attack --suite certify --model "$models/filter-vae-hardened+spn" --model "$models/cnn-hardened"

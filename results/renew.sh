@@ -28,7 +28,7 @@ publish "results/$name"
 if [[ -f results/$name/certified/settings.toml ]]; then
   settings=results/$name/certified/settings.toml run=$run-certified
   stage train-baseline cnn-hardened
-  stage attack --suite certify
+  stage attack --suite certify --no-baselines
 else
   flags+=(--data "$run") models=$run/models run=$run-certified
   stage attack --suite certify --model "$models/filter-vae-hardened+spn" --model "$models/cnn-hardened"

@@ -19,7 +19,8 @@ from robustsign.model import Model
 from robustsign.progress import progress
 
 REVISION = 1  # raise it when a threat changes, so that stored outcomes are not reused
-_PIXELS_PER_BATCH = {"clean": 2**19, "corruptions": 2**19, "linf": 2**18, "stickers": 2**16, "certificates": 2**16}
+# A certificate takes thousands of passes per image, so its small batches keep progress visible and stored.
+_PIXELS_PER_BATCH = {"clean": 2**19, "corruptions": 2**19, "linf": 2**18, "stickers": 2**16, "certificates": 2**12}
 _LARGEST_BATCH, _GPU_FACTOR = 256, 8
 _TITLES = {
     "clean": "Clean images",

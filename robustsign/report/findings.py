@@ -147,9 +147,11 @@ def cautions(results: Results) -> list[str]:
         found.append(
             f"{who} briefly trained (the quick profile), so these figures do not show what the methods can reach."
         )
-    for name, facts in info["models"].items():
-        if hardening.SUPERVISION in facts.get("training", {}).get("supervision", ""):
-            found.append(f"{name} has more supervision than the plain models: {facts['training']['supervision']}.")
+    supervisions = {name: facts.get("training", {}).get("supervision", "") for name, facts in info["models"].items()}
+    for supervision in dict.fromkeys(text for text in supervisions.values() if hardening.SUPERVISION in text):
+        alike = [name for name, text in supervisions.items() if text == supervision]
+        verb = "have" if len(alike) > 1 else "has"
+        found.append(f"{listing(alike)} {verb} more supervision than the plain models: {supervision}.")
     if info["data"]["layout"] == "rendered street":
         found.append(
             "The images are rendered, not real: generated street scenes, of which those tested were not trained on. "

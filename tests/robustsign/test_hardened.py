@@ -36,10 +36,9 @@ def test_their_supervision_is_stated(hardened):
         *(f"filter-vae-hardened+{h}" for h in ("spn", "mlp", "linear")),
     }
     for report in ("report.html", "report.md"):
-        assert (
-            "filter-vae-hardened+spn has more supervision than the plain models: class labels"
-            in (hardened / report).read_text()
-        )
+        text = (hardened / report).read_text()
+        assert "cnn-hardened has more supervision than the plain models: class labels" in text
+        assert "+mlp and filter-vae-hardened+spn have more supervision than the plain models: class labels" in text
     reads = robustsign.load_model(hardened / "models/filter-vae-hardened+spn").card["architecture"]["reads"]
     assert list(reads)[-3:] == ["shape 6", "colour", "orientation"]
 

@@ -220,3 +220,10 @@ def test_the_envelope_splits_the_clean_outcomes_by_their_conditions(tmp_path):
     for band in bands:
         values = np.abs(dataset.attributes[band["attribute"]][outcomes.image])
         assert band["accuracy"] == outcomes.correct[(band["from"] <= values) & (values < band["to"])].mean()
+    lines = (tmp_path / "report.md").read_text().splitlines()
+    header = next(index for index, line in enumerate(lines) if line.startswith("| Light, where"))
+    shown = dict(zip(lines[header].split("|")[2:-1], lines[header + 2].split("|")[2:-1], strict=True))
+    for band in (band for band in bands if band["attribute"] == "light"):
+        cell = shown[f" {band['from']} to {band['to']} "]
+        assert float(cell.split("%")[0]) == pytest.approx(100 * band["accuracy"], abs=0.1)
+        assert cell.endswith(f"n = {band['n']}) ")

@@ -8,10 +8,16 @@ from robustsign.attacks.target import Scorer
 from robustsign.baselines.perturbations import most_harmful, recropped, with_linf_noise, with_sticker
 from robustsign.classifiers.patch_cleanser import MASK_GREY, mask_spans
 from robustsign.settings import HardeningSettings
+from robustsign.text import listing
 
-SUPERVISION = "class labels, on augmented, masked and adversarial views"
+SUPERVISION = "class labels, on augmented"  # a report knows a hardened model by these words
 _WARM_UP = 0.15  # the share of the steps in which the noise grows to its budget
 _CERTIFIED_SIDE = 5
+
+
+def supervision(settings: HardeningSettings) -> str:
+    shares = {"masked": settings.mask_share, "adversarial": settings.noise_share + settings.sticker_share}
+    return listing([SUPERVISION, *(kind for kind, share in shares.items() if share)]) + " views"
 
 
 def disturbed(model: Scorer, images: Tensor, labels: Tensor, settings: HardeningSettings, done: float) -> Tensor:

@@ -4,6 +4,7 @@ import csv
 import re
 import tomllib
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ MAX_TEXT_BYTES = 200_000_000
 def name_key(name: object) -> str:
     """What is left of a name when letter case, spacing and punctuation between words are ignored."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", str(name)).strip().casefold())
+
+
+def listing(items: Sequence[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def read_text(path: Path) -> str:

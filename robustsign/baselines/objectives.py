@@ -76,8 +76,11 @@ class Plain(Objective):
 class Hardened(Plain):
     """The recipe of filter-vae-hardened, without latents."""
 
-    supervision = hardening.SUPERVISION
     settings: HardeningSettings
+
+    def __init__(self, network: nn.Module, data: TrainingSet, settings: HardeningSettings) -> None:
+        super().__init__(network, data, settings)
+        self.supervision = hardening.supervision(settings)
 
     @staticmethod
     def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:

@@ -26,7 +26,6 @@ class HardenedFilterVae(FilterVae):
     One latent would line the classes up, and leave each a small step from its neighbours.
     """
 
-    supervision = f"{hardening.SUPERVISION}, and pairs of images that name the changed factor"
     spn_clusters = 3  # narrow leaves would put the borders between classes by chance
     owners: Tensor
 
@@ -44,6 +43,8 @@ class HardenedFilterVae(FilterVae):
         self.names = [f"shape {number + 1}" for number in range(self.block)]
         self.names += others or [f"appearance {number + 1}" for number in range(_APPEARANCE_LATENTS)]
         super().__init__(data, settings, seed)
+        pairs = "that name the changed factor" if factors else "of one sign or class"
+        self.supervision = f"{hardening.supervision(recipe)}, and pairs of images {pairs}"
         self.directions = nn.Parameter(torch.randn(classes, self.block))
         owners = [list(factors).index(name) for name in (*own * self.block, *others)]
         self.register_buffer("owners", torch.tensor(owners, dtype=torch.long), persistent=False)

@@ -11,7 +11,8 @@ from robustsign.evaluation.comparisons import Comparison
 from robustsign.evaluation.results import Figure, Results
 from robustsign.evaluation.verdicts import FAIL, INCONCLUSIVE, Verdict, overall
 from robustsign.report.tables import FEW_IMAGES, confusions, own_figures, strongest_attacks
-from robustsign.report.wording import listing, percent, span, title
+from robustsign.report.wording import percent, span, title
+from robustsign.text import listing
 
 
 def verdict_sentence(verdicts: Sequence[Verdict]) -> str:

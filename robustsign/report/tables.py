@@ -110,6 +110,17 @@ def thin_classes(results: Results) -> list[dict[str, Any]]:
     return found
 
 
+def envelope(results: Results) -> list[dict[str, Any]]:
+    """Per condition of the scene: its bands, and for each model its entry in each band, or None."""
+    entries, found = results.info.get("envelope") or [], []
+    for title in dict.fromkeys(entry["title"] for entry in entries):
+        own = {(e["model"], (e["from"], e["to"])): e for e in entries if e["title"] == title}
+        bands = sorted({band for _, band in own})
+        rows = {model: [own.get((model, band)) for band in bands] for model in results.models}
+        found.append({"title": title, "bands": bands, "rows": rows})
+    return found
+
+
 def beside_paper(results: Results) -> list[dict[str, Any]]:
     """The paper's tables, where our figures are for its kind of dataset and its budgets."""
     attack, data = results.info["settings"]["attack"], results.info["data"]

@@ -75,7 +75,3 @@ def percent(share: float) -> str:
 def span(interval: Sequence[float]) -> str:
     """Rounded outwards."""
     return f"{floor(1000 * interval[0]) / 10:g}–{ceil(1000 * interval[1]) / 10:g}"
-
-
-def listing(items: Sequence[str]) -> str:
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)

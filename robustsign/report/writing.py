@@ -18,6 +18,7 @@ from robustsign.report import findings, tables, wording
 from robustsign.report.charts import SERIES
 from robustsign.report.illustrations import Illustrations
 from robustsign.report.junit import junit_xml
+from robustsign.text import listing
 
 # An underscore inside a word is no markup, and condition names are easier to search for without escapes.
 _MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
@@ -49,7 +50,7 @@ def write_report(
             "percent": wording.percent,
             "span": wording.span,
             "plain": wording.title,
-            "listing": wording.listing,
+            "listing": listing,
         }
         environment.globals |= content
         storage.write_bytes(folder / name, environment.get_template(f"{name}.jinja").render().encode(errors="replace"))
@@ -79,6 +80,7 @@ def _content(results: Results, verdicts: Sequence[Verdict]) -> dict[str, Any]:
         "confusions": partial(tables.confusions, results),
         "thin_classes": tables.thin_classes(results),
         "few_images": tables.FEW_IMAGES,
+        "envelope": tables.envelope(results),
         "paper_tables": tables.beside_paper(results),
         "pictures": Illustrations(results),
         "series": SERIES,
@@ -86,7 +88,7 @@ def _content(results: Results, verdicts: Sequence[Verdict]) -> dict[str, Any]:
         "bounds": wording.BOUNDS,
         "corruptions": names.CORRUPTIONS,
         "not_tested": [
-            *([f"left out of this run: {wording.listing(not_run)}"] if not_run else []),
+            *([f"left out of this run: {listing(not_run)}"] if not_run else []),
             *wording.NEVER_TESTED,
         ],
     }

@@ -30,6 +30,18 @@ def hardened(rendered, tmp_path_factory):
     return run
 
 
+@pytest.mark.parametrize(
+    ("shares", "views"),
+    [
+        ({}, "augmented, masked and adversarial"),
+        ({"mask_share": 0}, "augmented and adversarial"),
+        ({"noise_share": 0, "sticker_share": 0}, "augmented and masked"),
+    ],
+)
+def test_the_supervision_names_only_the_views_in_use(shares, views):
+    assert hardening.supervision(HardeningSettings(**shares)) == f"class labels, on {views} views"
+
+
 def test_their_supervision_is_stated(hardened):
     assert set(figures(hardened).model) == {
         "cnn-hardened",

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from robustsign.configuration import load_settings, merged, read_config, validated, with_files_beside
 from robustsign.encoders.methods import method_named
@@ -27,6 +27,13 @@ class Study(Section):
     variants: dict[str, dict[str, Any]] = {}  # by name: further settings
     sweep: dict[str, dict[str, list[Any]]] = {}  # by section and setting: values, each of which is a variant
     reported: dict[str, dict[str, float]] = {}  # by row and metric: another source's figures
+    combines: Names = []  # study files beside this one, whose trials it reports together
+
+    @model_validator(mode="after")
+    def _combines_or_plans(self) -> Self:
+        if self.combines and (own := self.model_fields_set & {"methods", "seeds", "settings", "variants", "sweep"}):
+            raise ValueError(f"a study that combines others takes its trials from them, so it cannot set {min(own)}")
+        return self
 
 
 @dataclass(frozen=True)
@@ -45,12 +52,13 @@ def trials_of(study: Study, path: Path, config: Path | None, flags: Mapping[str,
 
     The study's settings are overridden by the config file, then by a variant, then by flags.
     """
+    if study.combines:
+        return _combined(study, path, config, flags)
     variants = dict(study.variants)
     for section, swept in study.sweep.items():
         variants |= {f"{key} = {value}": {section: {key: value}} for key, values in swept.items() for value in values}
     seeds = dict.fromkeys(study.seeds if flags.get("seed") is None else [flags["seed"]])
-    if len(seeds) * len(study.methods) * max(1, len(variants)) > MAX_TRIALS:
-        raise InputError(f"{path} asks for more than the limit of {MAX_TRIALS:,} trials.")
+    _check_count(len(seeds) * len(study.methods) * max(1, len(variants)), path)
     shared = merged(with_files_beside(path, with_plain_keys(study.settings)), read_config(config) if config else {})
     trials: dict[tuple[str, int], Trial] = {}
     for seed in seeds:
@@ -63,3 +71,22 @@ def trials_of(study: Study, path: Path, config: Path | None, flags: Mapping[str,
                 row = ", ".join(filter(None, (settings.encoder.method * (len(study.methods) > 1 or not name), name)))
                 trials[row, seed] = Trial(row, settings)
     return list(trials.values())
+
+
+def _combined(study: Study, path: Path, config: Path | None, flags: Mapping[str, Any]) -> list[Trial]:
+    """A trial that several studies share counts once, in the first of them."""
+    trials: dict[str, Trial] = {}
+    for name in study.combines:
+        part_path = path.parent / name.replace("\\", "/")
+        if (part := read_study(part_path)).combines:
+            raise InputError(f"{part_path} combines studies itself. List those in {path} instead.")
+        for trial in trials_of(part, part_path, config, flags):
+            row = f"{name.removesuffix('.toml')}: {trial.row}"
+            trials.setdefault(trial.settings.model_dump_json(), Trial(row, trial.settings))
+        _check_count(len(trials), path)
+    return list(trials.values())
+
+
+def _check_count(trials: int, path: Path) -> None:
+    if trials > MAX_TRIALS:
+        raise InputError(f"{path} asks for more than the limit of {MAX_TRIALS:,} trials.")

@@ -40,6 +40,17 @@ def test_a_study_resumes_runs_in_parallel_and_keeps_its_failures(rendered, tmp_p
     shutil.rmtree(tmp_path / "run")  # the records alone are enough
     assert "Finished" not in cli(*command)
     assert (tmp_path / "out/s/report.md").read_text() == report
+    (tmp_path / "all.toml").write_text('combines = ["s.toml"]')
+    assert "Finished" not in cli("study", tmp_path / "all.toml", *command[2:])
+    assert pd.read_csv(tmp_path / "out/all/results.csv").drop(columns="row").equals(table.drop(columns="row"))
+
+
+def test_a_trial_that_combined_studies_share_counts_once(tmp_path):
+    (tmp_path / "a.toml").write_text("seeds = [0, 1]")
+    (tmp_path / "b.toml").write_text("[sweep.encoder]\nomega = [0.4, 1]")  # 0.4 is the default
+    (path := tmp_path / "both.toml").write_text('Combines = "a.toml, b.toml"')
+    found = [(trial.row, trial.settings.seed) for trial in trials_of(read_study(path), path, None, {})]
+    assert found == [("a: filter-vae", 0), ("a: filter-vae", 1), ("b: omega = 1", 0)]
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
@@ -57,9 +68,12 @@ def test_shipped_studies_have_one_budget_and_a_row_for_each_reported_figure(path
         ("seed = 1", "Did you mean 'seeds'"),
         ("[sweep.encoder]\nomegaa = [1]", "Did you mean 'encoder.omega'"),
         ("[variants.a]\nencoder.steps = 0", "encoder.steps = 0"),
+        ('combines = ["s.toml"]', "combines studies itself"),
+        ('combines = ["gone.toml"]', "gone.toml"),
+        ('combines = ["other.toml"]\nseeds = [1]', "cannot set seeds"),
         (f"seeds = {list(range(10_001))}", "limit of 10,000"),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_a_bad_study_is_refused_before_any_work(tmp_path, text, cause):
     (tmp_path / "s.toml").write_text(text)

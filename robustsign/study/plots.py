@@ -16,10 +16,11 @@ _COLUMNS = 5
 
 @styled()
 def against_robustness(table: pd.DataFrame) -> bytes:
-    drawing, axes = panels(2, 2, (4.8, 4))
+    rows = table.dropna(subset="robust").groupby("row", sort=False)
+    drawing, axes = panels(2, 2, (4.8, min(12, max(4, 0.19 * len(rows)))))  # tall enough for the legend
     for axis, metric in zip(axes, ("mig", "dci"), strict=True):
         styles = cycle(product("os^vDPX", (colour for colour, _, _ in SERIES)))
-        for row, own in table.dropna(subset="robust").groupby("row", sort=False):
+        for row, own in rows:
             marker, colour = next(styles)
             axis.scatter(own[metric], own.robust, 28, colour, marker=marker, label=row if metric == "mig" else None)
         axis.set(xlabel=TITLES[metric], xlim=(-0.02, 1), ylim=(0, 1))

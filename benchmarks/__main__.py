@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benchmarks import corruptions, linf, metrics, scaling, stickers, streets, training
 from benchmarks.common import Setup
-from robustsign.allocator import keep_freed_memory
-from robustsign.devices import choose_device, describe_device
+from robustsign.core.allocator import keep_freed_memory
+from robustsign.core.devices import choose_device, describe_device
 
 BENCHMARKS = {
     "corruptions": corruptions.against_imagecorruptions,

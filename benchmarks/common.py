@@ -9,7 +9,7 @@ from typing import TypeVar
 import torch
 
 import robustsign
-from robustsign.model import Model
+from robustsign.models.model import Model
 
 T = TypeVar("T")
 NO_DATA = "not measured: ROBUSTSIGN_TEST_DATA is not set"

@@ -10,10 +10,10 @@ import torch
 
 import robustsign
 from benchmarks.common import Row, Setup
-from robustsign.allocator import keep_freed_memory
 from robustsign.attacks.corruptions.engine import corrupt
 from robustsign.attacks.corruptions.tables import NAMES
 from robustsign.attacks.pixels import to_bytes, to_floats
+from robustsign.core.allocator import keep_freed_memory
 
 _IMAGES, _BATCH = 1000, 125
 

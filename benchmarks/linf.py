@@ -10,15 +10,15 @@ from torch import Tensor
 
 import robustsign
 from benchmarks.common import NO_DATA, Row, Setup
-from robustsign.attacks.external import AsModule
 from robustsign.attacks.harness import Batch, LinfBudget, Trial
+from robustsign.attacks.noise.external import AsModule
 from robustsign.attacks.pixels import to_floats
+from robustsign.config.attack import AttackSettings
 from robustsign.data.dataset import Dataset
 from robustsign.evaluation.conditions import Attack
 from robustsign.evaluation.shards import Shard, Task, Worker
 from robustsign.evaluation.suites import conditions_for
-from robustsign.model import Model
-from robustsign.settings import AttackSettings
+from robustsign.models.model import Model
 
 Peer = Callable[[torch.nn.Module, Tensor, Tensor, float], Tensor]
 

@@ -11,7 +11,7 @@ import robustsign
 from benchmarks.common import Row, Setup
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.target import split_stages
-from robustsign.disentanglement import measure, scores
+from robustsign.study.disentanglement import measure, scores
 
 
 def all_metrics(setup: Setup) -> Iterator[Row]:

@@ -10,13 +10,13 @@ from torch import Tensor
 import robustsign
 from benchmarks.common import Row, Setup
 from benchmarks.linf import plain_32
-from robustsign.attacks.boxes import paste
 from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.scanner import TOLERANCE, Scanner, chunk_length
-from robustsign.attacks.stickers import placements, plain_patch
+from robustsign.attacks.stickers.boxes import paste
+from robustsign.attacks.stickers.scanner import TOLERANCE, Scanner, chunk_length
+from robustsign.attacks.stickers.search import placements, plain_patch
 from robustsign.attacks.target import Scorer, Target
 from robustsign.data.dataset import Dataset
-from robustsign.model import Model
+from robustsign.models.model import Model
 
 _SIDE = 5
 _PEER_BATCHES = (64, 256)  # the peer gets the better of these

@@ -12,7 +12,7 @@ from benchmarks.common import NO_DATA, Row, Setup
 from benchmarks.scaling import measured
 from robustsign.attacks.pixels import to_floats
 from robustsign.data.photos import open_photo
-from robustsign.model import Model
+from robustsign.models.model import Model
 
 # By GTSRB's class ids.
 _GERMAN_SIGNS = {

@@ -9,12 +9,12 @@ from torch.nn import functional
 
 import robustsign
 from benchmarks.common import Row, Setup
-from robustsign.acceleration import accelerated
+from robustsign.config.training import EncoderSettings, SpeedSettings
 from robustsign.data.training_set import TrainingSet
-from robustsign.encoders.filter_vae import FilterVae
-from robustsign.encoders.filters import kl_to_prior
-from robustsign.settings import EncoderSettings, SpeedSettings
-from robustsign.training import train
+from robustsign.training.acceleration import accelerated
+from robustsign.training.encoders.filter_vae import FilterVae
+from robustsign.training.encoders.filters import kl_to_prior
+from robustsign.training.loop import train
 
 _PEER_STEPS = 800
 _PEER_RATES = (1e-4, 1e-3)  # the paper's, and a faster one; the peer gets the better

@@ -11,18 +11,21 @@ from torch import Tensor
 
 from robustsign.attacks.corruptions import engine
 from robustsign.attacks.corruptions.tables import TABLES
-from robustsign.configuration import load_settings, validated
+from robustsign.config.attack import AttackSettings
+from robustsign.config.data import DataSettings
+from robustsign.config.loading import load_settings, validated
+from robustsign.config.model import ModelSettings
+from robustsign.config.section import Section
+from robustsign.core.devices import choose_device
+from robustsign.core.errors import InputError, unknown
 from robustsign.data.arrays import from_arrays
 from robustsign.data.dataset import Dataset
 from robustsign.data.loading import open_dataset
-from robustsign.devices import choose_device
-from robustsign.errors import InputError, unknown
 from robustsign.evaluation.evaluate import Evaluation
-from robustsign.evaluation.results import Results
 from robustsign.evaluation.store import OutcomeStore
-from robustsign.model import Model
-from robustsign.settings import AttackSettings, DataSettings, ModelSettings, Section
-from robustsign.user_models import Opener
+from robustsign.models.model import Model
+from robustsign.models.opening import Opener
+from robustsign.results.results import Results
 
 ModelSource = Model | str | Path | Callable[..., Any]
 

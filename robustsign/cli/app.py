@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from robustsign import __version__
-from robustsign.allocator import keep_freed_memory
 from robustsign.cli import flags
 from robustsign.cli.failures import exit_status_of
+from robustsign.core.allocator import keep_freed_memory
 
 if TYPE_CHECKING:
     from robustsign.cli.context import Context
@@ -29,16 +29,16 @@ Models = Annotated[
 ]
 
 
-def command(*groups: flags.Group) -> Callable[[Command], Command]:
+def command(*groups: list[flags.Option]) -> Callable[[Command], Command]:
     """Register a command that takes a Context first, made from the common flags and those of `groups`."""
-    shared = [(panel, flag) for panel, group in (*groups, flags.COMMON) for flag in group]
+    shared = [flag for group in (*groups, flags.COMMON) for flag in group]
 
     def register(function: Command) -> Command:
         def invoke(**arguments: Any) -> None:
             def work() -> int | None:
                 from robustsign.cli.context import Context
 
-                given = {flag: arguments.pop(flag.parameter) for _, flag in shared}
+                given = {flag: arguments.pop(flag.parameter) for flag in shared}
                 return function(Context(given), **arguments)
 
             raise typer.Exit(exit_status_of(work))
@@ -46,9 +46,9 @@ def command(*groups: flags.Group) -> Callable[[Command], Command]:
         own = list(inspect.signature(function).parameters.values())[1:]
         added = [
             inspect.Parameter(
-                flag.parameter, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag.annotation(panel)
+                flag.parameter, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag.annotation()
             )
-            for panel, flag in shared
+            for flag in shared
         ]
         invoke.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
         invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
@@ -74,7 +74,7 @@ def about(
     """
 
 
-@command(flags.SCENE, flags.DATA, flags.METHOD, flags.RULES, flags.ATTACK, flags.REQUIRE)
+@command(flags.SCENE, flags.DATA, flags.METHOD, flags.RULES, flags.ATTACK)
 def run(context: "Context") -> int:
     """Render, train, attack and report, skipping what is done."""
     from robustsign.cli import stages
@@ -110,7 +110,7 @@ def train_baseline(
     stages.train(context, baselines=names)
 
 
-@command(flags.DATA, flags.ATTACK, flags.REQUIRE, flags.MODEL)
+@command(flags.DATA, flags.ATTACK, flags.MODEL)
 def attack(
     context: "Context",
     models: Models = None,
@@ -135,7 +135,7 @@ def report(
     return reporting.report(context, runs or [context.run.folder])
 
 
-@command(("Data", flags.DATA[1][1:]))
+@command([flag for flag in flags.DATA if flag.name != "--data"])
 def data(context: "Context", path: Annotated[str, typer.Argument(help="A folder, CSV or npz file, or gtsrb.")]) -> None:
     """Show how a dataset is understood: layout, splits, classes, skipped files, overlaps."""
     from robustsign.cli import tools

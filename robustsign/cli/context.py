@@ -6,22 +6,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from robustsign.cli.flags import Flag
-from robustsign.configuration import load_settings
-from robustsign.errors import InputError, some
-from robustsign.progress import show_log
-from robustsign.run import Run
-from robustsign.settings import DataSettings
+from robustsign.cli.flags import DEFAULT_RUN, Option
+from robustsign.config.data import DataSettings
+from robustsign.config.loading import load_settings
+from robustsign.core.errors import InputError, some
+from robustsign.core.progress import show_log
+from robustsign.core.run import Run
 
 if TYPE_CHECKING:
     import torch
 
     from robustsign.data.dataset import Dataset
-    from robustsign.model import Model
+    from robustsign.models.model import Model
 
 
 class Context:
-    def __init__(self, given: Mapping[Flag, Any]) -> None:
+    def __init__(self, given: Mapping[Option, Any]) -> None:
         others = {flag.name: value for flag, value in given.items() if flag.setting is None}
         show_log(logging.WARNING if others["--quiet"] else logging.INFO)
         self.config: Path | None = others["--config"]
@@ -31,13 +31,13 @@ class Context:
                 section, _, key = flag.setting.rpartition(".")
                 (self.overrides.setdefault(section, {}) if section else self.overrides)[key] = value
         self.settings = load_settings(self.config, self.overrides)
-        self.run = Run(others["--run"] or Path("runs/default"))
+        self.run = Run(others["--run"] or DEFAULT_RUN)
         self.trust = bool(others.get("--trust"))
         self._datasets: dict[DataSettings, Dataset] = {}
 
     @cached_property
     def device(self) -> "torch.device":
-        from robustsign.devices import choose_device
+        from robustsign.core.devices import choose_device
 
         return choose_device(self.settings.device)
 
@@ -77,8 +77,8 @@ class Context:
 
     def open_models(self, sources: Sequence[str], dataset: "Dataset | None" = None) -> list["Model"]:
         """Without sources, every model in the run."""
-        from robustsign.defences import SUFFIX
-        from robustsign.user_models import Opener
+        from robustsign.models.defences import SUFFIX
+        from robustsign.models.opening import Opener
 
         opener = Opener(self.settings.model, self.device, self.trust, dataset, self.settings.attack.sticker_size)
         own = self.run.model_names()

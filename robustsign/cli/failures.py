@@ -6,8 +6,8 @@ import sqlite3
 import sys
 from collections.abc import Callable
 
-from robustsign.classifiers.errors import ModelError, first_line
-from robustsign.errors import InputError, RunError
+from robustsign.classifiers.formats.errors import ModelError, first_line
+from robustsign.core.errors import InputError, RunError
 
 BAD_INPUT, OTHER_FAILURE = 2, 4
 _RESUME = "then repeat the command: finished work is kept."

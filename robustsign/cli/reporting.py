@@ -5,15 +5,15 @@ from pathlib import Path
 
 from robustsign.cli.context import Context
 from robustsign.cli.terminal import print_table, say
-from robustsign.errors import InputError
-from robustsign.evaluation.comparisons import compare_runs
-from robustsign.evaluation.requirements import Requirement, read_requirements
-from robustsign.evaluation.result_files import load_results
-from robustsign.evaluation.results import Figure, Results
-from robustsign.evaluation.verdicts import EXIT_STATUS, overall
+from robustsign.core.errors import InputError
+from robustsign.core.run import Run
 from robustsign.report.wording import percent, span
 from robustsign.report.writing import write_report
-from robustsign.run import Run
+from robustsign.results.comparisons import compare_runs
+from robustsign.results.files import load_results
+from robustsign.results.requirements import Requirement, read_requirements
+from robustsign.results.results import Figure, Results
+from robustsign.results.verdicts import EXIT_STATUS, overall
 
 _MODELS_PER_TABLE = 4  # to fit a terminal
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from robustsign.cli.context import Context
 from robustsign.cli.terminal import print_table, say
-from robustsign.disentanglement import measure
-from robustsign.errors import InputError
-from robustsign.run import Run
+from robustsign.core.errors import InputError
+from robustsign.core.run import Run
 from robustsign.study import summary
+from robustsign.study.disentanglement import measure
 from robustsign.study.plan import read_study, trials_of
 from robustsign.study.report import write_study
 from robustsign.study.running import Runner

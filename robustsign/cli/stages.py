@@ -7,21 +7,21 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from robustsign.baselines.objectives import USUAL_BASELINES
-from robustsign.baselines.stage import baseline_names
 from robustsign.cli.context import Context
 from robustsign.cli.failures import OTHER_FAILURE
 from robustsign.cli.reporting import present
+from robustsign.config.data import DataSettings
+from robustsign.core.errors import RunError, some
 from robustsign.data.training_set import TrainingSet
-from robustsign.encoders.methods import method_named
-from robustsign.errors import RunError, some
 from robustsign.evaluation.evaluate import Evaluation
-from robustsign.evaluation.requirements import read_requirements
-from robustsign.evaluation.result_files import save_results
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.evaluation.suites import conditions_for
-from robustsign.scheduling import ENCODER, train_models
-from robustsign.settings import DataSettings
+from robustsign.results.files import save_results
+from robustsign.results.requirements import read_requirements
+from robustsign.training.baselines.objectives import USUAL_BASELINES
+from robustsign.training.baselines.stage import baseline_names
+from robustsign.training.encoders.methods import method_named
+from robustsign.training.scheduling import ENCODER, train_models
 
 log = logging.getLogger(__name__)
 

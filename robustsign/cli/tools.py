@@ -9,20 +9,20 @@ import numpy as np
 import torch
 from PIL import Image
 
-from robustsign import storage
+from robustsign.attacks.noise.square import as_logits
 from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.square import as_logits
 from robustsign.attacks.target import decide
 from robustsign.cli.context import Context
 from robustsign.cli.failures import OTHER_FAILURE
 from robustsign.cli.terminal import print_table, say
+from robustsign.core import storage
+from robustsign.core.errors import InputError
 from robustsign.data.dataset import NO_GROUP, SPLITS
 from robustsign.data.loading import open_dataset
 from robustsign.data.photos import open_photo
 from robustsign.data.sheets import contact_sheet, png
-from robustsign.errors import InputError
 from robustsign.evaluation.replay import reopen, replay
-from robustsign.evaluation.result_files import read_info
+from robustsign.results.files import read_info
 
 
 def describe_data(context: Context, path: str) -> None:
@@ -71,7 +71,7 @@ def predict(context: Context, photos: Sequence[Path], sources: Sequence[str]) ->
 
 
 def export(context: Context, sources: Sequence[str], output: Path | None) -> None:
-    from robustsign.export import export_onnx
+    from robustsign.models.export import export_onnx
 
     context.device = torch.device("cpu")
     models = context.open_models(sources)
@@ -105,7 +105,7 @@ def replay_run(context: Context, folder: Path, sources: Sequence[str]) -> int:
 
 
 def selftest(context: Context) -> int:
-    from robustsign.evaluation.selftest import run_selftest
+    from robustsign.cli.selftest import run_selftest
 
     logging.getLogger("robustsign").setLevel(logging.ERROR)  # its models are odd on purpose
     cases = list(run_selftest(context.settings.device))

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from robustsign import storage
+from robustsign.core import storage
+from robustsign.core.errors import InputError, some
 from robustsign.data.dataset import NO_GROUP, SPLITS, Dataset
+from robustsign.data.label_tables import split_named
 from robustsign.data.labels import number_classes, settle_splits
 from robustsign.data.photos import MAX_PIXELS
-from robustsign.data.tables import split_named
-from robustsign.errors import InputError, some
 
 MAX_UNPACKED_BYTES = 50 * 10**9
 

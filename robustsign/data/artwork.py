@@ -13,12 +13,12 @@ from PIL import Image, ImageOps
 from pydantic import BeforeValidator, Field
 from scipy import ndimage
 
-from robustsign.configuration import validated
+from robustsign.config.loading import validated
+from robustsign.config.section import Section
+from robustsign.core.errors import InputError, some, unknown
+from robustsign.core.text import name_key, read_toml, with_plain_keys
 from robustsign.data.photos import SUFFIXES, open_photo
-from robustsign.errors import InputError, some, unknown
-from robustsign.settings import Section
 from robustsign.sim.street.faces import TEXELS
-from robustsign.text import name_key, read_toml, with_plain_keys
 
 MAX_SIGNS, MAX_BACKGROUNDS = 500, 5000
 _SMALLEST_SIDE, _MARGIN = 16, 4  # px of the file, and texels

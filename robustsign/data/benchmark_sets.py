@@ -12,16 +12,16 @@ from zlib import error as CompressionError
 import numpy as np
 from PIL import Image, ImageOps
 
-from robustsign import storage
-from robustsign.classifiers.errors import first_line
+from robustsign.classifiers.formats.errors import first_line
+from robustsign.core import storage
+from robustsign.core.errors import InputError
+from robustsign.core.progress import progress
+from robustsign.core.text import read_text
 from robustsign.data import sprites
 from robustsign.data.arrays import MAX_UNPACKED_BYTES, mapped_member
 from robustsign.data.dataset import SPLITS, Dataset
 from robustsign.data.factored import from_factors
 from robustsign.data.photos import open_photo
-from robustsign.errors import InputError
-from robustsign.progress import progress
-from robustsign.text import read_text
 
 _SHAPES3D = ("floor_hue", "wall_hue", "object_hue", "scale", "shape", "orientation")
 _TEAPOTS = ("azimuth", "elevation", "red", "green", "blue")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from robustsign.errors import InputError
+from robustsign.core.errors import InputError
 
 Size = tuple[int, int]  # height, width
 SPLITS = ("train", "val", "test")

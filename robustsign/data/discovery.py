@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePath
 
+from robustsign.core.errors import InputError, some
+from robustsign.core.text import name_key, whole_number
+from robustsign.data.label_tables import Entry, NoLabelsError, read_table, split_named
 from robustsign.data.photos import SUFFIXES
-from robustsign.data.tables import Entry, NoLabelsError, read_table, split_named
-from robustsign.errors import InputError, some
-from robustsign.text import name_key, whole_number
 
 _NOT_SAMPLES = {"meta", "__macosx"}  # Kaggle's drawings, and what macOS adds to archives
 

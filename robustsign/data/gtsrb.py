@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from robustsign.errors import InputError
+from robustsign.core.errors import InputError
 
 CLASS_NAMES = (
     "speed_limit_20",

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from robustsign.core.errors import InputError, some
 from robustsign.data.discovery import label_key
-from robustsign.errors import InputError, some
 
 
 def number_classes(

@@ -10,17 +10,17 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
+from robustsign.core.errors import InputError, some
+from robustsign.core.progress import progress
 from robustsign.data import gtsrb, sprites
 from robustsign.data.arrays import open_npz
 from robustsign.data.benchmark_sets import open_benchmark
 from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.discovery import Listing, list_folder, list_table
+from robustsign.data.label_tables import Entry
 from robustsign.data.labels import number_classes, settle_splits
 from robustsign.data.photos import BadPhotoError, open_photo
 from robustsign.data.rendered import is_rendered, open_rendered
-from robustsign.data.tables import Entry
-from robustsign.errors import InputError, some
-from robustsign.progress import progress
 
 log = logging.getLogger(__name__)
 _TRACK_AND_FRAME = re.compile(r"(?:\d{5}_)?(\d{5})_\d{5}")  # Kaggle's copy puts the class in front

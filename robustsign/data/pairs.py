@@ -5,8 +5,8 @@ from itertools import combinations, cycle
 
 import numpy as np
 
+from robustsign.core.errors import InputError
 from robustsign.data.dataset import NO_GROUP, Dataset
-from robustsign.errors import InputError
 
 _ATTEMPTS = 1000  # at one pair
 

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from robustsign import storage
+from robustsign.config.data import RenderSettings
+from robustsign.core import storage
+from robustsign.core.errors import InputError
+from robustsign.core.run import Run
 from robustsign.data import street, studio
 from robustsign.data.dataset import Dataset, Origin
 from robustsign.data.sheets import contact_sheet
 from robustsign.data.streams import ARRAYS
-from robustsign.errors import InputError
-from robustsign.run import Run
-from robustsign.settings import RenderSettings
 
 log = logging.getLogger(__name__)
 MODEL_SIZE = (64, 64)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from robustsign.core.errors import InputError
 from robustsign.data.dataset import Dataset
-from robustsign.errors import InputError
 
 _VALIDATION_SHARE, _TEST_SHARE = 0.1, 0.2
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image, ImageDraw
 
-from robustsign import storage
+from robustsign.core import storage
+from robustsign.core.errors import InputError
 from robustsign.data.dataset import Dataset
 from robustsign.data.factored import from_factors
-from robustsign.errors import InputError
 
 SIZES = {"shape": 3, "scale": 6, "orientation": 40, "x": 32, "y": 32}
 SHAPES = ("square", "oval", "heart")

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from robustsign.parallel import side_by_side
-from robustsign.progress import progress
+from robustsign.core.parallel import side_by_side
+from robustsign.core.progress import progress
 
 Job = TypeVar("Job")
 Rendered = tuple[np.ndarray, np.ndarray, np.ndarray]  # images, masks of the sign's face, and records of labels

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from robustsign import storage
+from robustsign.config.data import RenderSettings
+from robustsign.core import storage
+from robustsign.core.errors import InputError
 from robustsign.data.artwork import Artwork, read_artwork, read_backgrounds
 from robustsign.data.dataset import SPLITS
 from robustsign.data.photos import open_photo
 from robustsign.data.streams import Rendered, write_arrays
-from robustsign.errors import InputError
-from robustsign.settings import RenderSettings
 from robustsign.sim.signs import SIGNS
 from robustsign.sim.street.camera import View
 from robustsign.sim.street.faces import Design, standard_designs

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from robustsign.config.data import RenderSettings
 from robustsign.data.streams import Rendered, write_arrays
-from robustsign.settings import RenderSettings
 from robustsign.sim.signs import COLOURS, OUTLINES, SIGNS
 
 FACTORS = ("shape", "colour", "orientation")

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
+from robustsign.config.data import DataSettings
 from robustsign.data.dataset import Dataset
 from robustsign.data.loading import open_dataset
 from robustsign.data.training_set import MOST_HELD_BYTES, TrainingSet
-from robustsign.settings import DataSettings
 
 Packed = Dataset | DataSettings
 

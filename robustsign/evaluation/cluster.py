@@ -17,14 +17,14 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from robustsign import __version__
-from robustsign.classifiers.errors import first_line
-from robustsign.defences import cleansed
-from robustsign.devices import choose_device
-from robustsign.errors import InputError, RunError
+from robustsign.classifiers.formats.errors import first_line
+from robustsign.config.model import ModelSettings
+from robustsign.core.devices import choose_device
+from robustsign.core.errors import InputError, RunError
 from robustsign.evaluation.shards import Executor, Finished, Shard, Worker
-from robustsign.model import Model
-from robustsign.settings import ModelSettings
-from robustsign.user_models import Opener, stated_settings
+from robustsign.models.defences import cleansed
+from robustsign.models.model import Model
+from robustsign.models.opening import Opener, stated_settings
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -7,12 +7,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from robustsign.attacks import external, linf, stickers
+from robustsign.attacks.certificates.patch_cleanser import PatchCleanser
 from robustsign.attacks.corruptions.engine import corrupt
 from robustsign.attacks.harness import Batch, Budget, LinfBudget, Outcome, StickerBudget, Trial
-from robustsign.attacks.scanner import Scanner
+from robustsign.attacks.noise import external, linf
+from robustsign.attacks.stickers.scanner import Scanner
+from robustsign.attacks.stickers.search import exhaustive, optimised
 from robustsign.attacks.target import Scorer, Target, decide
-from robustsign.classifiers.patch_cleanser import PatchCleanser
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ class Sticker(AnySticker):
             name: torch.tensor(list(pixels)).view(self.severity, self.severity, 3).permute(2, 0, 1) / 255
             for name, pixels in self.patches
         }
-        stickers.exhaustive(trial, tools.scanner, patches, self.mapped)
+        exhaustive(trial, tools.scanner, patches, self.mapped)
 
 
 @dataclass(frozen=True)
@@ -155,4 +156,4 @@ class OptimisedSticker(AnySticker):
     restarts: int = 2
 
     def run(self, trial: Trial, tools: Tools) -> None:
-        stickers.optimised(trial, tools.scanner, self.severity, self.positions, self.restarts)
+        optimised(trial, tools.scanner, self.severity, self.positions, self.restarts)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from robustsign.data.dataset import Dataset
-from robustsign.evaluation.results import Results
-from robustsign.evaluation.statistics import interval
+from robustsign.results.results import Results
+from robustsign.results.statistics import interval
 
 # By attribute: its title, and the edges of its bands.
 _BANDS = {

@@ -14,32 +14,35 @@ import numpy as np
 import pandas as pd
 import torch
 
-from robustsign import __version__, storage
+from robustsign import __version__
 from robustsign.attacks import validity
 from robustsign.attacks.target import Scorer
-from robustsign.classes import outputs_of_classes
+from robustsign.config.attack import AttackSettings
+from robustsign.config.settings import Settings
+from robustsign.core import storage
+from robustsign.core.devices import describe_device
+from robustsign.core.errors import InputError
 from robustsign.data import gtsrb
 from robustsign.data.dataset import Dataset
 from robustsign.data.sampling import stratified_order, training_splits
-from robustsign.defences import cleansed
-from robustsign.devices import describe_device
-from robustsign.errors import InputError
-from robustsign.evaluation import cluster, names, transfer
+from robustsign.evaluation import cluster, transfer
 from robustsign.evaluation.conditions import AnySticker, Condition, Corruption, Sticker3d
-from robustsign.evaluation.derived import cross_checked, every_threat
 from robustsign.evaluation.envelope import envelope
 from robustsign.evaluation.evidence import collect_evidence
+from robustsign.evaluation.matching import outputs_of_classes
 from robustsign.evaluation.physical import PhysicalAttack
 from robustsign.evaluation.probe import PROBE_IMAGES, preprocessing_warnings
-from robustsign.evaluation.requirements import check_names, read_requirements, stored_form
-from robustsign.evaluation.result_files import take_over_evidence
-from robustsign.evaluation.results import Figure, Results
 from robustsign.evaluation.runner import Runner, Subject
 from robustsign.evaluation.shards import Executor, Worker
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.evaluation.suites import conditions_for, severity_table
-from robustsign.model import Model
-from robustsign.settings import AttackSettings, Settings
+from robustsign.models.defences import cleansed
+from robustsign.models.model import Model
+from robustsign.results import names
+from robustsign.results.derived import cross_checked, every_threat
+from robustsign.results.files import take_over_evidence
+from robustsign.results.requirements import check_names, read_requirements, stored_form
+from robustsign.results.results import Figure, Results
 
 log = logging.getLogger(__name__)
 _LIBRARIES = ("torch", "numpy", "scipy", "pillow", "onnxruntime", "onnx2torch", "spflow", "imagecorruptions-imaug")

@@ -9,18 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustsign import defences
 from robustsign.attacks.pixels import to_bytes, to_floats
-from robustsign.attacks.stickers import harm_map
+from robustsign.attacks.stickers.search import harm_map
 from robustsign.attacks.target import TwoStage, decide
 from robustsign.data.sheets import png
-from robustsign.evaluation import names, rejection
+from robustsign.evaluation import rejection
 from robustsign.evaluation.conditions import Attack, Condition, Corruption
 from robustsign.evaluation.physical import PhysicalAttack
-from robustsign.evaluation.result_files import EVIDENCE, pictures_digest
-from robustsign.evaluation.results import Figure, Results
 from robustsign.evaluation.runner import Runner, Subject
-from robustsign.model import Model
+from robustsign.models import defences
+from robustsign.models.model import Model
+from robustsign.results import names
+from robustsign.results.files import EVIDENCE, pictures_digest
+from robustsign.results.results import Figure, Results
 
 _EXAMPLES = {"upper": 200, "measured": 3, "lower": 0}  # saved per figure; corruptions can be made again from the seed
 _LATENT_IMAGES = 64

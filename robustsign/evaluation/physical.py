@@ -11,23 +11,23 @@ import numpy as np
 import torch
 from PIL import Image
 
-from robustsign.attacks.face_sticker import Search, Views, face_placements
 from robustsign.attacks.harness import Batch, LinfBudget, Outcome, Trial
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.repair import repaired_surrogates
+from robustsign.attacks.stickers.on_face import Search, Views, face_placements
 from robustsign.attacks.target import Target, decide
+from robustsign.core.devices import seed_torch
+from robustsign.core.progress import progress
 from robustsign.data.sheets import png
 from robustsign.data.street import street_of
-from robustsign.evaluation import names
 from robustsign.evaluation.conditions import Sticker3d
-from robustsign.evaluation.results import Figure, Results
 from robustsign.evaluation.runner import Runner, Subject
-from robustsign.progress import progress
+from robustsign.results import names
+from robustsign.results.results import Figure, Results
 from robustsign.sim.street.camera import resize_matrix
 from robustsign.sim.street.faces import TEXELS, Design
 from robustsign.sim.street.shots import Shot, Street
 from robustsign.sim.street.textures import as_image
-from robustsign.training import seed_torch
 
 _PRINT_SIDE = 480  # px of an exported sticker
 Rendering = tuple[Shot, np.ndarray, np.ndarray, np.ndarray]  # a shot: as it is, with a white face, and its mask

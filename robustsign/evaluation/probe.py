@@ -8,7 +8,7 @@ from torch import Tensor
 
 from robustsign.attacks.harness import Batch
 from robustsign.attacks.target import decide
-from robustsign.model import Model
+from robustsign.models.model import Model
 
 PROBE_IMAGES = 200
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from robustsign.attacks import confident
 from robustsign.attacks.pixels import to_floats
-from robustsign.evaluation import names
 from robustsign.evaluation.conditions import AnySticker, Attack, Condition
-from robustsign.evaluation.results import Figure, Results
 from robustsign.evaluation.runner import Runner, Subject
-from robustsign.evaluation.statistics import interval
+from robustsign.results import names
+from robustsign.results.results import Figure, Results
+from robustsign.results.statistics import interval
 
 _MOST_IMAGES = {"measured": 400, "upper": 200}
 _BATCH = 100

@@ -11,13 +11,13 @@ import torch
 from robustsign.attacks.harness import Budget, LinfBudget, StickerBudget
 from robustsign.attacks.pixels import to_floats, to_levels
 from robustsign.attacks.target import decide
-from robustsign.classifiers.torch_files import names_a_function
+from robustsign.classifiers.formats.torch_files import names_a_function
+from robustsign.core.errors import InputError
 from robustsign.data.photos import open_photo
-from robustsign.defences import SUFFIX, cleansed
-from robustsign.errors import InputError
-from robustsign.evaluation.names import threat_of
-from robustsign.model import Model
-from robustsign.user_models import Opener, stated_settings
+from robustsign.models.defences import SUFFIX, cleansed
+from robustsign.models.model import Model
+from robustsign.models.opening import Opener, stated_settings
+from robustsign.results.names import threat_of
 
 _BUDGETS: dict[str, type[LinfBudget | StickerBudget]] = {"linf": LinfBudget, "sticker": StickerBudget}
 

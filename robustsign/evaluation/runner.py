@@ -7,16 +7,16 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from robustsign import storage
 from robustsign.attacks.harness import Batch
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.target import Scorer, split_stages
+from robustsign.core import storage
+from robustsign.core.progress import progress
 from robustsign.data.dataset import Dataset
 from robustsign.evaluation.conditions import AnySticker, Attack, Condition, WorstLinf
 from robustsign.evaluation.shards import Executor, Shard, Task
 from robustsign.evaluation.store import OutcomeStore
-from robustsign.model import Model
-from robustsign.progress import progress
+from robustsign.models.model import Model
 
 REVISION = 1  # raise it when a threat changes, so that stored outcomes are not reused
 # A certificate takes thousands of passes per image, so its small batches keep progress visible and stored.

@@ -10,11 +10,11 @@ import torch
 
 from robustsign.attacks.harness import Batch, Outcome, Trial
 from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.scanner import Scanner
+from robustsign.attacks.stickers.scanner import Scanner
 from robustsign.attacks.target import Scorer, decide_all
+from robustsign.core.devices import seed_torch
 from robustsign.evaluation.conditions import Attack, Certificate, Condition, Tools
-from robustsign.model import Model
-from robustsign.training import seed_torch
+from robustsign.models.model import Model
 
 
 @dataclass(frozen=True)

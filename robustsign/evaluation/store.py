@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from robustsign import storage
 from robustsign.attacks.harness import Outcome
+from robustsign.core import storage
 from robustsign.data.sheets import png
 
 _SCHEMA = f"""

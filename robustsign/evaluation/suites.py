@@ -8,12 +8,13 @@ from pathlib import Path
 
 from PIL import Image, ImageColor
 
-from robustsign.attacks import external
 from robustsign.attacks.corruptions.tables import TABLES, headline_severity
-from robustsign.attacks.linf import Effort
+from robustsign.attacks.noise import external
+from robustsign.attacks.noise.linf import Effort
+from robustsign.config.attack import AttackSettings
+from robustsign.core.errors import InputError, unknown
+from robustsign.core.text import name_key
 from robustsign.data.photos import open_photo
-from robustsign.errors import InputError, unknown
-from robustsign.evaluation import names
 from robustsign.evaluation.conditions import (
     Attack,
     Certificate,
@@ -26,8 +27,7 @@ from robustsign.evaluation.conditions import (
     Torchattack,
     WorstLinf,
 )
-from robustsign.settings import AttackSettings
-from robustsign.text import name_key
+from robustsign.results import names
 
 _SUITES = {
     "corruptions": names.CORRUPTIONS,

@@ -6,13 +6,14 @@ from torch.nn import functional
 
 from robustsign.attacks.pixels import round_to_8_bits, to_floats
 from robustsign.attacks.target import Scorer, decide
-from robustsign.classifiers.cnn import WORKING_SIZE, plain_cnn
+from robustsign.classifiers.networks.cnn import WORKING_SIZE, plain_cnn
+from robustsign.config.training import Schedule
+from robustsign.core.devices import seed_torch
+from robustsign.core.errors import InputError
 from robustsign.data.dataset import Dataset
 from robustsign.data.sampling import stratified_order
-from robustsign.errors import InputError
 from robustsign.evaluation.runner import Subject
-from robustsign.settings import Schedule
-from robustsign.training import Objective, seed_torch, train
+from robustsign.training.loop import Objective, train
 
 _IMAGES = 1024
 _SCHEDULE = Schedule(steps=400, learning_rate=5e-3)

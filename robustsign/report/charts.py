@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from itertools import cycle, groupby
-from math import ceil
 from typing import Any
 
 import matplotlib
@@ -13,73 +12,21 @@ from matplotlib.figure import Figure as Drawing
 from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
-from robustsign.classifiers.spn import Node, children
-from robustsign.evaluation import names
+from robustsign.classifiers.networks.spn import Node, children
+from robustsign.core.plots import SERIES, STYLE
 from robustsign.report.tables import Cell
 from robustsign.report.wording import title
+from robustsign.results import names
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, each with a marker of its own.
-SERIES = list(
-    zip(
-        ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"), "os^vDPX", "●■▲▼◆✚✖", strict=True
-    )
-)
-_STYLE: Any = {
-    "font.size": 9,
-    "font.family": "sans-serif",
-    "svg.fonttype": "none",
-    "svg.hashsalt": "robustsign",
-    "text.parse_math": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
 _FULL_LEVELS = 3
 
 
 @contextmanager
 def _axes(file: BytesIO, size: tuple[float, float], box: tuple[float, float, float, float]) -> Iterator[Any]:
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         drawing = Drawing(size)
         yield drawing.add_axes(box)
         drawing.savefig(file, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
-
-
-def styled() -> Any:
-    """A decorator for the functions that use `panels`."""
-    return matplotlib.rc_context(_STYLE)
-
-
-def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Drawing, list[Any]]:
-    """A grid of axes with one vertical scale, each of `size` inches."""
-    rows = ceil(count / columns)
-    drawing = Drawing((columns * size[0], rows * size[1]), layout="constrained")
-    axes = list(drawing.subplots(rows, columns, squeeze=False, sharey=True).ravel())
-    for unused in axes[count:]:
-        unused.set_axis_off()
-    return drawing, axes[:count]
-
-
-def as_png(drawing: Drawing) -> bytes:
-    drawing.savefig(file := BytesIO(), format="png", dpi=100, metadata={"Software": None})
-    return file.getvalue()
-
-
-def relevance_bars(axis: Any, relevance: Mapping[str, Any]) -> None:
-    """Each latent's KL against the threshold and, where the method learns one, its indicator."""
-    axis.bar(range(len(relevance["kl"])), relevance["kl"], color=SERIES[5][0])
-    axis.axhline(relevance["threshold"], color=SERIES[0][0], linewidth=0.8)
-    if relevance["learned"]:
-        learned = axis.twinx()
-        learned.plot(relevance["learned"], "o", color=SERIES[1][0], markersize=4)
-        learned.set(ylim=(0, 1.08), yticks=(0, 0.5, 1))
-
-
-@styled()
-def relevance_plot(relevance: Mapping[str, Any]) -> bytes:
-    drawing, (axis,) = panels(1, 1, (5.5, 2.4))
-    relevance_bars(axis, relevance)
-    axis.set(xlabel="latent" + "; dots: learned relevance (right axis)" * bool(relevance["learned"]), ylabel="KL")
-    return as_png(drawing)
 
 
 def curves(series: Sequence[Sequence[Cell]], axis_label: str) -> bytes:

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from robustsign import hardening
-from robustsign.evaluation import names
-from robustsign.evaluation.comparisons import Comparison
-from robustsign.evaluation.results import Figure, Results
-from robustsign.evaluation.verdicts import FAIL, INCONCLUSIVE, Verdict, overall
+from robustsign.core.text import listing
 from robustsign.report.tables import FEW_IMAGES, confusions, own_figures, strongest_attacks
 from robustsign.report.wording import percent, span, title
-from robustsign.text import listing
+from robustsign.results import names
+from robustsign.results.comparisons import Comparison
+from robustsign.results.results import Figure, Results
+from robustsign.results.verdicts import FAIL, INCONCLUSIVE, Verdict, overall
+from robustsign.training import hardening
 
 
 def verdict_sentence(verdicts: Sequence[Verdict]) -> str:

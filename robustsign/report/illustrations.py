@@ -9,11 +9,11 @@ from typing import Any
 
 from PIL import Image
 
-from robustsign.evaluation import names
-from robustsign.evaluation.results import Results
 from robustsign.report import charts
 from robustsign.report.tables import cell
 from robustsign.report.wording import title
+from robustsign.results import names
+from robustsign.results.results import Results
 
 log = logging.getLogger(__name__)
 _GALLERY = 24

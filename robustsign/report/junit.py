@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from robustsign.evaluation.verdicts import FAIL, INCONCLUSIVE, Verdict
 from robustsign.report.wording import percent, span
+from robustsign.results.verdicts import FAIL, INCONCLUSIVE, Verdict
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # Inconclusive is an error and not a skip, which many dashboards would show as green.

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from robustsign.evaluation import names
-from robustsign.evaluation.results import Figure, Results
-from robustsign.evaluation.statistics import interval
+from robustsign.results import names
+from robustsign.results.results import Figure, Results
+from robustsign.results.statistics import interval
 
 FEW_IMAGES = 30
 _CONFUSIONS = 8

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from math import ceil, floor
 
-from robustsign.evaluation import names
-from robustsign.evaluation.results import Figure
+from robustsign.results import names
+from robustsign.results.results import Figure
 
 # A title and one line for each condition. {n} stands for the attack's budget.
 _CONDITIONS = {

@@ -8,17 +8,17 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from robustsign import storage
-from robustsign.evaluation import names
-from robustsign.evaluation.comparisons import Comparison, compare_models
-from robustsign.evaluation.requirements import Requirement
-from robustsign.evaluation.results import Results
-from robustsign.evaluation.verdicts import Verdict, judge, overall
+from robustsign.core import storage
+from robustsign.core.plots import SERIES
+from robustsign.core.text import listing
 from robustsign.report import findings, tables, wording
-from robustsign.report.charts import SERIES
 from robustsign.report.illustrations import Illustrations
 from robustsign.report.junit import junit_xml
-from robustsign.text import listing
+from robustsign.results import names
+from robustsign.results.comparisons import Comparison, compare_models
+from robustsign.results.requirements import Requirement
+from robustsign.results.results import Results
+from robustsign.results.verdicts import Verdict, judge, overall
 
 # An underscore inside a word is no markup, and condition names are easier to search for without escapes.
 _MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")

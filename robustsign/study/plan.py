@@ -7,12 +7,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from robustsign.configuration import load_settings, merged, read_config, validated, with_files_beside
-from robustsign.encoders.methods import method_named
-from robustsign.errors import InputError
+from robustsign.config.loading import load_settings, merged, read_config, validated, with_files_beside
+from robustsign.config.section import Names, Section, listed
+from robustsign.config.settings import Settings
+from robustsign.core.errors import InputError
+from robustsign.core.text import name_key, read_toml, with_plain_keys
 from robustsign.evaluation.suites import conditions_for
-from robustsign.settings import Names, Section, Settings, listed
-from robustsign.text import name_key, read_toml, with_plain_keys
+from robustsign.training.encoders.methods import method_named
 
 MAX_TRIALS = 10_000
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from robustsign.disentanglement.measure import TITLES
-from robustsign.report.charts import SERIES, as_png, panels, relevance_bars, styled
+from robustsign.core.plots import SERIES, as_png, panels, styled
+from robustsign.study.disentanglement.measure import TITLES
 from robustsign.study.running import Entry
+from robustsign.training.encoders.relevance import relevance_bars
 
 Rows = Mapping[str, Sequence[Entry]]  # the finished trials of each row
 _COLUMNS = 5

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from robustsign import storage
-from robustsign.disentanglement.measure import TITLES
-from robustsign.evaluation.result_files import write_csv
+from robustsign.core import storage
 from robustsign.report.writing import markdown_text, templates
+from robustsign.results.files import write_csv
 from robustsign.study import plots, summary
+from robustsign.study.disentanglement.measure import TITLES
 from robustsign.study.plan import Study
 from robustsign.study.running import Entry
 

@@ -8,19 +8,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from robustsign import storage
+from robustsign.config.data import DataSettings, RenderSettings
+from robustsign.config.settings import Settings
+from robustsign.core import storage
+from robustsign.core.devices import choose_device
+from robustsign.core.parallel import side_by_side
+from robustsign.core.run import Run
 from robustsign.data.loading import open_dataset
 from robustsign.data.rendered import render
 from robustsign.data.training_set import TrainingSet
 from robustsign.data.travel import Packed, packed
-from robustsign.devices import choose_device
-from robustsign.disentanglement.measure import Metrics, of_perfect_code
 from robustsign.evaluation import cluster
 from robustsign.evaluation.evaluate import sample_sizes
 from robustsign.evaluation.suites import conditions_for
-from robustsign.parallel import side_by_side
-from robustsign.run import Run
-from robustsign.settings import DataSettings, RenderSettings, Settings
+from robustsign.study.disentanglement.measure import Metrics, of_perfect_code
 from robustsign.study.plan import Trial
 from robustsign.study.trial import Finished, Job, run_elsewhere, run_trial
 

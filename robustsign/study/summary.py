@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from robustsign.disentanglement.measure import TITLES
-from robustsign.evaluation import names
+from robustsign.results import names
+from robustsign.study.disentanglement.measure import TITLES
 from robustsign.study.running import Entry
 
 ACCURACIES = {

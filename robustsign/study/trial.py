@@ -6,20 +6,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from robustsign import storage
+from robustsign.config.settings import Settings
+from robustsign.core import storage
+from robustsign.core.devices import choose_device
+from robustsign.core.errors import DivergedError
+from robustsign.core.run import Run
 from robustsign.data.dataset import Dataset
 from robustsign.data.training_set import TrainingSet
 from robustsign.data.travel import Packed, unpacked
-from robustsign.devices import choose_device
-from robustsign.disentanglement import measure
-from robustsign.encoders.stage import train_encoder
-from robustsign.errors import DivergedError
 from robustsign.evaluation.evaluate import Evaluation
 from robustsign.evaluation.store import OutcomeStore
-from robustsign.model import Model
-from robustsign.run import Run
-from robustsign.saved_models import open_saved
-from robustsign.settings import Settings
+from robustsign.models.model import Model
+from robustsign.models.saved import open_saved
+from robustsign.study.disentanglement import measure
+from robustsign.training.encoders.stage import train_encoder
 
 
 @dataclass(frozen=True)

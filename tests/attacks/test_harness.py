@@ -4,19 +4,20 @@ import numpy as np
 import pytest
 import torch
 
-from robustsign.attacks import external, linf, stickers
 from robustsign.attacks.harness import LinfBudget, OverBudgetError, StickerBudget
-from robustsign.attacks.scanner import Scanner
-from robustsign.attacks.square import square
+from robustsign.attacks.noise import external, linf
+from robustsign.attacks.noise.square import square
+from robustsign.attacks.stickers import search
+from robustsign.attacks.stickers.scanner import Scanner
 from tests.helpers import own_answers, random_pixels, small_cnn, trial_for
 
-BLACK = {"black": stickers.plain_patch((0, 0, 0), 2)}
+BLACK = {"black": search.plain_patch((0, 0, 0), 2)}
 ATTACKS = {
     "pgd": (LinfBudget(4), lambda trial: linf.pgd(trial, 4)),
     "worst_case": (LinfBudget(4), lambda trial: linf.worst_case(trial, 4, linf.Effort(5, 2, 1, 20))),
     "square": (LinfBudget(8), lambda trial: square(trial, trial.target.judge, 8, 60)),
-    "exhaustive": (StickerBudget(2), lambda trial: stickers.exhaustive(trial, Scanner(), BLACK)),
-    "optimised": (StickerBudget(2), lambda trial: stickers.optimised(trial, Scanner(), 2, 2, 2)),
+    "exhaustive": (StickerBudget(2), lambda trial: search.exhaustive(trial, Scanner(), BLACK)),
+    "optimised": (StickerBudget(2), lambda trial: search.optimised(trial, Scanner(), 2, 2, 2)),
     "torchattacks": (LinfBudget(4), lambda trial: external.run_torchattack(trial, "PGD", 4)),
 }
 

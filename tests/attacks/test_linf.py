@@ -4,11 +4,12 @@ import torch
 from torch import nn
 
 import robustsign
-from robustsign.attacks import linf, validity
+from robustsign.attacks import validity
 from robustsign.attacks.harness import LinfBudget
+from robustsign.attacks.noise import linf
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.repair import Repaired
-from robustsign.evaluation.selftest import DISGUISES, Disguised, linear_problem, truly_robust
+from robustsign.cli.selftest import DISGUISES, Disguised, linear_problem, truly_robust
 from tests.helpers import own_answers, random_pixels, small_cnn, trial_for
 
 

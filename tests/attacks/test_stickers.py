@@ -5,15 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from robustsign.attacks import stickers
 from robustsign.attacks.harness import StickerBudget
 from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.scanner import Scanner
+from robustsign.attacks.stickers import search
+from robustsign.attacks.stickers.scanner import Scanner
 from robustsign.attacks.target import Target, TwoStage, decide_all
-from robustsign.evaluation.selftest import linear_problem, truly_robust
+from robustsign.cli.selftest import linear_problem, truly_robust
 from tests.helpers import own_answers, random_pixels, small_cnn, trial_for
 
-FILLS = {"black": stickers.plain_patch((0, 0, 0), 2), "white": stickers.plain_patch((255, 255, 255), 2)}
+FILLS = {"black": search.plain_patch((0, 0, 0), 2), "white": search.plain_patch((255, 255, 255), 2)}
 
 
 def brute_force(model, image, label, side=2):
@@ -28,19 +28,19 @@ def brute_force(model, image, label, side=2):
 @given(st.integers(5, 40), st.integers(5, 40), st.integers(1, 5))
 @settings(max_examples=30, deadline=None, derandomize=True)
 def test_every_placement_comes_once(height, width, side):
-    corners = sorted(map(tuple, stickers.placements((height, width), side).tolist()))
+    corners = sorted(map(tuple, search.placements((height, width), side).tolist()))
     assert corners == list(np.ndindex(height - side + 1, width - side + 1))
 
 
 def test_outcomes_and_maps_equal_brute_force():
     model, pixels = small_cnn(), random_pixels(16)
     labels = own_answers(model, pixels)
-    stickers.exhaustive(trial := trial_for(model, pixels, labels, StickerBudget(2)), Scanner(), FILLS, mapped=range(8))
+    search.exhaustive(trial := trial_for(model, pixels, labels, StickerBudget(2)), Scanner(), FILLS, mapped=range(8))
     maps = [brute_force(model, image, label) for image, label in zip(pixels, labels, strict=True)]
     assert trial.standing.tolist() == [not harmful.any() for harmful in maps]
     assert 0 < trial.standing.sum() < 16
     for outcome, expected in zip(trial.outcomes[:8], maps, strict=False):
-        assert np.array_equal(stickers.harm_map(outcome.details, (12, 12)), expected)
+        assert np.array_equal(search.harm_map(outcome.details, (12, 12)), expected)
 
 
 @pytest.mark.parametrize(("corner_is_on_the_sign", "standing"), [(True, False), (False, True)])
@@ -52,15 +52,15 @@ def test_a_weakness_in_the_last_corner_is_found_unless_it_is_off_the_sign(corner
     regions = torch.ones(1, 31, 31, dtype=torch.bool)
     regions[0, -1, -1] = corner_is_on_the_sign
     trial = trial_for(model, np.zeros((1, 31, 31, 3), np.uint8), [0], StickerBudget(2), regions)
-    stickers.exhaustive(trial, Scanner(), FILLS)
+    search.exhaustive(trial, Scanner(), FILLS)
     assert trial.standing.item() == standing
     assert trial.outcomes[0].details.get("position") == (None if standing else [29, 29])
 
 
 def test_the_optimised_sticker_nears_a_linear_models_closed_form():
     model, pixels, labels = linear_problem(classes=2, count=40)
-    stickers.exhaustive(plain := trial_for(model, pixels, labels, StickerBudget(2)), Scanner(), FILLS)
-    stickers.optimised(crafted := trial_for(model, pixels, labels, StickerBudget(2)), Scanner(), 2, 6, 2)
+    search.exhaustive(plain := trial_for(model, pixels, labels, StickerBudget(2)), Scanner(), FILLS)
+    search.optimised(crafted := trial_for(model, pixels, labels, StickerBudget(2)), Scanner(), 2, 6, 2)
     truth = truly_robust(model, pixels, labels, sticker=2)
     assert 0 < truth <= crafted.standing.sum() <= truth + 1 < plain.standing.sum()
 
@@ -71,7 +71,7 @@ def test_a_model_that_cannot_be_traced_is_scored_by_full_passes():
     def model(images):
         return network(torch.from_numpy(images.numpy() ** 2))
 
-    corners = stickers.placements((12, 12), 2)
+    corners = search.placements((12, 12), 2)
     found = Scanner().scores(Target(model, (12, 12), twin=model), 0, image, FILLS["black"], corners)
     assert torch.equal(found, Scanner().scores(Target(model, (12, 12)), 0, image, FILLS["black"], corners))
 

@@ -7,12 +7,12 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from robustsign.attacks import changes
-from robustsign.attacks.stickers import placements
-from robustsign.attacks.windows import WindowedModel
-from robustsign.classifiers.cnn import plain_cnn
-from robustsign.classifiers.fsr import Fsr
-from robustsign.encoders.networks import Encoder
+from robustsign.attacks.stickers import changes
+from robustsign.attacks.stickers.search import placements
+from robustsign.attacks.stickers.windows import WindowedModel
+from robustsign.classifiers.networks.cnn import plain_cnn
+from robustsign.classifiers.networks.encoders import Encoder
+from robustsign.classifiers.networks.fsr import Fsr
 
 
 class Apply(nn.Module):

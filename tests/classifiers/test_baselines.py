@@ -3,10 +3,10 @@ import torch
 import torchvision
 from torch import nn
 
-from robustsign.baselines.perturbations import with_linf_noise, with_sticker
-from robustsign.classifiers.fsr import Fsr, resnet18_stages
-from robustsign.classifiers.kemlp import Kemlp, Rule
-from robustsign.classifiers.layers import fold_batch_norms
+from robustsign.classifiers.networks.fsr import Fsr, resnet18_stages
+from robustsign.classifiers.networks.kemlp import Kemlp, Rule
+from robustsign.classifiers.networks.layers import fold_batch_norms
+from robustsign.training.baselines.perturbations import with_linf_noise, with_sticker
 from tests.helpers import small_cnn
 
 RULES = [

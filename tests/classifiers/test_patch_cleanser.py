@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import robustsign
-from robustsign.attacks.boxes import paste
+from robustsign.attacks.certificates.patch_cleanser import MASK_GREY, PatchCleanser, mask_spans
 from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.stickers import placements
-from robustsign.classifiers.patch_cleanser import MASK_GREY, PatchCleanser, mask_spans
+from robustsign.attacks.stickers.boxes import paste
+from robustsign.attacks.stickers.search import placements
 from tests.helpers import ColourModel, cli, colour_pixels, figures, random_pixels, save_onnx, small_cnn
 
 

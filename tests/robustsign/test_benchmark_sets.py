@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 import robustsign
-from robustsign.disentanglement.measure import factor_table
-from robustsign.errors import InputError
+from robustsign.core.errors import InputError
+from robustsign.study.disentanglement.measure import factor_table
 from tests.helpers import TINY, cli
 
 

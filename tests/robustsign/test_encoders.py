@@ -4,14 +4,14 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 import robustsign
-from robustsign.acceleration import accelerated
+from robustsign.config.training import EncoderSettings, SpeedSettings
 from robustsign.data.training_set import TrainingSet
-from robustsign.encoders.controller import BetaController
-from robustsign.encoders.filters import kl_between, kl_to_prior, swapped_latents
-from robustsign.encoders.latents import choose_latents
-from robustsign.encoders.methods import METHODS
-from robustsign.settings import EncoderSettings, SpeedSettings
-from robustsign.training import train
+from robustsign.training.acceleration import accelerated
+from robustsign.training.encoders.controller import BetaController
+from robustsign.training.encoders.filters import kl_between, kl_to_prior, swapped_latents
+from robustsign.training.encoders.latents import choose_latents
+from robustsign.training.encoders.methods import METHODS
+from robustsign.training.loop import train
 
 
 def test_divergences_equal_torch_distributions():

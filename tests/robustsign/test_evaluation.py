@@ -7,7 +7,7 @@ from PIL import Image
 from torch import nn
 
 import robustsign
-from robustsign.classes import read_classes
+from robustsign.data.classes import read_classes
 from tests.helpers import (
     ColourModel,
     class_folders,

@@ -4,7 +4,7 @@ import torch
 import robustsign
 from robustsign.attacks.corruptions.tables import NAMES
 from robustsign.attacks.pixels import to_floats
-from robustsign.evaluation.selftest import run_selftest
+from robustsign.cli.selftest import run_selftest
 from tests.helpers import TINY, cli, figures, random_pixels
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU is available")

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 import robustsign
-from robustsign import hardening
 from robustsign.attacks import confident
 from robustsign.attacks.corruptions import engine
 from robustsign.attacks.harness import Batch
 from robustsign.attacks.pixels import to_floats
-from robustsign.classifiers.layers import Normalise
-from robustsign.settings import HardeningSettings
+from robustsign.classifiers.networks.layers import Normalise
+from robustsign.config.training import HardeningSettings
+from robustsign.training import hardening
 from tests.helpers import TINY, cli, figures, random_pixels, small_cnn
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.ensemble import GradientBoostingClassifier
 
-from robustsign.disentanglement import scores, votes
-from robustsign.disentanglement.measure import measure
+from robustsign.study.disentanglement import scores, votes
+from robustsign.study.disentanglement.measure import measure
 
 # A whole grid, twice over, so that the factors are exactly independent.
 FACTORS = np.tile(np.indices((5, 5, 5)).reshape(3, -1).T, (12, 1))

@@ -8,15 +8,15 @@ import torch
 from torch.distributions import Bernoulli, Categorical, Gamma, Independent, MixtureSameFamily, Normal, kl_divergence
 
 import robustsign
-from robustsign.configuration import load_settings
+from robustsign.config.loading import load_settings
 from robustsign.data import training_set
 from robustsign.data.training_set import TrainingSet
-from robustsign.encoders.bayes_factor import expected_kl, kl_between_gammas
-from robustsign.encoders.beta import total_correlation
-from robustsign.encoders.factor_vae import Discriminator
-from robustsign.encoders.methods import METHODS
-from robustsign.encoders.vae import Posterior
-from robustsign.training import train
+from robustsign.training.encoders.bayes_factor import expected_kl, kl_between_gammas
+from robustsign.training.encoders.beta import total_correlation
+from robustsign.training.encoders.factor_vae import Discriminator
+from robustsign.training.encoders.methods import METHODS
+from robustsign.training.encoders.vae import Posterior
+from robustsign.training.loop import train
 from tests.helpers import TINY, cli, figures
 
 

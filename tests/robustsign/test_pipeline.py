@@ -13,10 +13,11 @@ import numpy as np
 import pytest
 
 import robustsign
-from robustsign import storage, training
 from robustsign.attacks.pixels import to_floats
-from robustsign.parallel import core_count
-from robustsign.run import Run
+from robustsign.core import storage
+from robustsign.core.parallel import core_count
+from robustsign.core.run import Run
+from robustsign.training import loop
 from tests.helpers import TINY, class_folders, cli, figures, save_photo
 
 MODELS = ["cnn", "filter-vae+linear", "filter-vae+mlp", "filter-vae+spn", "fsr", "kemlp-advtrain", "kemlp-doa"]
@@ -47,9 +48,8 @@ def test_a_run_has_every_model_under_every_threat(finished_run):
 
 
 def test_killed_again_and_again_it_ends_with_the_same_results(finished_run, tmp_path):
-    script = (
-        "import robustsign.training as t; t._SECONDS_BETWEEN_CHECKPOINTS = 0; import robustsign.cli.app as a; a.main()"
-    )
+    script = "import robustsign.training.loop as t; t._SECONDS_BETWEEN_CHECKPOINTS = 0; "
+    script += "import robustsign.cli.app as a; a.main()"
     command = [sys.executable, "-c", script, "run", "--run", tmp_path, "--config", TINY, "--device", "cpu", "--quiet"]
     for sign in (
         "checkpoints/dataset-*/images.npy",
@@ -69,7 +69,7 @@ def test_killed_again_and_again_it_ends_with_the_same_results(finished_run, tmp_
 
 def test_a_finished_run_trains_and_attacks_nothing_again(run, monkeypatch):
     before = (run / "results.csv").read_bytes()
-    monkeypatch.setattr(training, "_rate", None)
+    monkeypatch.setattr(loop, "_rate", None)
     monkeypatch.setattr("robustsign.attacks.harness.Trial.__init__", None)
     tiny("run", run=run)
     assert (run / "results.csv").read_bytes() == before and not (run / "superseded").exists()
@@ -84,7 +84,7 @@ def test_lost_pictures_are_made_again(run):
 
 
 def test_models_trained_side_by_side_are_the_same(finished_run, tmp_path, monkeypatch):
-    monkeypatch.setattr("robustsign.scheduling._train", None)  # so not in this process
+    monkeypatch.setattr("robustsign.training.scheduling._train", None)  # so not in this process
     workers = max(2, core_count())  # which leaves each one thread, as here
     tiny("train-baseline", "cnn", "kemlp-doa", "--data", finished_run, "--workers", workers, run=tmp_path)
     assert weights(tmp_path) == {name: weights(finished_run)[name] for name in ("cnn", "kemlp-doa")}

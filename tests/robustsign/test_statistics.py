@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from robustsign.evaluation.statistics import holm, images_to_settle, interval, paired_p_value
+from robustsign.results.statistics import holm, images_to_settle, interval, paired_p_value
 
 
 @pytest.mark.parametrize(("correct", "count"), [(0, 10), (7, 20), (199, 200), (50, 50)])

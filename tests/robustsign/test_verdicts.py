@@ -7,9 +7,9 @@ import pytest
 
 import robustsign
 from robustsign.attacks.validity import Finding
-from robustsign.evaluation.requirements import Requirement
-from robustsign.evaluation.results import Figure
-from robustsign.evaluation.verdicts import judge
+from robustsign.results.requirements import Requirement
+from robustsign.results.results import Figure
+from robustsign.results.verdicts import judge
 from tests.helpers import ColourModel, class_folders, cli, colour_pixels
 
 LABELS = np.arange(200) % 2

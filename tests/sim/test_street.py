@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 import robustsign
-from robustsign.attacks.face_sticker import face_placements
 from robustsign.attacks.pixels import to_bytes, to_floats
+from robustsign.attacks.stickers.on_face import face_placements
 from robustsign.attacks.target import Target
 from robustsign.data import street as street_data
 from robustsign.evaluation.physical import projected, search_renderings, with_sticker

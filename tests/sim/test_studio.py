@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from robustsign.configuration import load_settings
+from robustsign.config.loading import load_settings
 from robustsign.data.sheets import tiled
 from robustsign.sim.signs import COLOURS, SIGNS
 from robustsign.sim.studio import render_sign

@@ -1,0 +1,1 @@
+"""Attacks that change every pixel a little."""

@@ -1,0 +1,128 @@
+"""Attacks that may change every pixel by a few grey levels: the paper's PGD, and the cascade."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+import torch
+from torch import Tensor
+
+from robustsign.attacks import ascent
+from robustsign.attacks.ascent import Ascent, Box, Progress
+from robustsign.attacks.harness import Batch, LinfBudget, Trial
+from robustsign.attacks.noise.square import square
+from robustsign.attacks.repair import repaired_surrogates
+from robustsign.attacks.target import Scorer, margin, rival_scores
+
+_NEAR_MISS = 0.3  # the share of its clean margin under which an image gets the longer attacks
+_MOST_TARGETS = 9
+_CLEARLY_CLOSER = 0.97
+_MOMENTUM = 0.5
+
+
+@dataclass(frozen=True)
+class Effort:
+    steps: int = 20
+    targets: int = 3  # rival classes that are aimed at, one after the other
+    restarts: int = 1
+    queries: int = 150
+
+
+def pgd(trial: Trial, levels: int, steps: int = 40) -> None:
+    """Madry et al. (2018) as the Filter-VAE paper runs it, with no repair of hidden gradients."""
+    rows = trial.survivors()
+    attack = Ascent("pgd", ascent.cross_entropy, [levels / 4] * steps)
+    progress = attack.run(trial, trial.target.surrogates[0], Box.around(trial, rows, levels, "pgd"))
+    trial.note(rows[~progress.had_gradient], no_gradient=True)
+    late = [row for row in rows.tolist() if trial.outcomes[row].details.get("step", 0) > steps / 2]
+    trial.note(torch.tensor(late), late=True)
+
+
+def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scorer] = ()) -> None:
+    """A cascade of attacks, cheapest first, each on the survivors only.
+
+    `helpers` are other models, whose adversarial examples are tried on the target.
+    """
+    if not trial.standing.any():
+        return
+    surrogates, repairs = repaired_surrogates(trial)
+    if repairs:
+        trial.note(trial.survivors(), repairs=repairs)
+    progress = [_gradient_attacks(trial, surrogate, levels, effort) for surrogate in surrogates]
+    has_gradient = reduce(or_, (each.had_gradient for each in progress), torch.zeros_like(trial.standing))
+    trial.note((trial.standing & ~has_gradient).nonzero()[:, 0], no_gradient=True)
+    trial.note(has_gradient.nonzero()[:, 0], tried_gradients=True)
+    for helper in helpers:
+        trial.note(trial.survivors(), tried_transfer=True)
+        steps = ascent.decaying(levels / 2, levels / 8, effort.steps)
+        transfer = Ascent("transfer", ascent.log_odds_of_error, steps, 0.9, judge_every_step=True)
+        transfer.run(trial, helper, Box.around(trial, trial.survivors(), levels))
+    if not (surrogates and trial.target.faithful):
+        square(trial, trial.target.judge, levels, effort.queries)
+        return
+    # A repaired surrogate gives the judge's own scores from before they saturate.
+    reached = square(trial, surrogates[0], levels, effort.queries)
+    # A blind search that gets closer than the gradient shows the gradient to mislead, even if it breaks nothing.
+    closer = reached < _CLEARLY_CLOSER * torch.stack([each.lowest_margin for each in progress]).amin(0)
+    for row in (trial.standing & has_gradient).nonzero():
+        trial.note(row, search_came_closer=bool(closer[row]))
+
+
+def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort) -> Progress:
+    """The cascade's gradient attacks on one surrogate."""
+    labels, faithful = trial.batch.labels, trial.target.faithful
+    with torch.no_grad():
+        scores = scorer(trial.batch.images)
+    rivals = rival_scores(scores, labels).argsort(dim=1, descending=True, stable=True)[:, :-1][:, :_MOST_TARGETS]
+    clean_margin = margin(scores, labels)
+    lowest, has_gradient = clean_margin.clone(), torch.zeros_like(trial.standing)
+    lowest_by_aim = torch.full_like(scores, torch.inf)
+
+    def attack(
+        name: str, loss: ascent.Loss, steps: int, rows: Tensor, start: str | None, aims: Tensor = labels
+    ) -> None:
+        # Long attacks begin with steps across the whole ball, which short ones have no time to recover from.
+        sizes = ascent.decaying(levels * (2 if steps > effort.steps else 1), levels / 20, steps)
+        progress = Ascent(name, loss, sizes, _MOMENTUM).run(
+            trial, scorer, Box.around(trial, rows, levels, start), aims[rows]
+        )
+        has_gradient[rows] |= progress.had_gradient
+        lowest[rows] = torch.fmin(lowest[rows], progress.lowest_margin)
+        if aims is not labels:
+            lowest_by_aim[rows, aims[rows]] = torch.fmin(lowest_by_aim[rows, aims[rows]], progress.lowest_margin)
+
+    def near_misses() -> Tensor:
+        """All survivors, where the surrogate's margin says nothing of the judge's."""
+        return (trial.standing & ~((lowest > _NEAR_MISS * clean_margin) & faithful)).nonzero()[:, 0]
+
+    attack("cross_entropy", ascent.log_odds_of_error, effort.steps, trial.survivors(), None)
+    attack("margin", ascent.negative_margin, effort.steps, trial.survivors(), "margin")
+    # The rival that is easiest to reach is often not among those that score highest on the clean image.
+    aimed_at = rivals.T if faithful else rivals.T[: effort.targets]
+    for rank, aims in enumerate(aimed_at):
+        rows = trial.survivors() if rank < effort.targets else near_misses()
+        attack("targeted", ascent.targeted_margin, max(1, effort.steps // 2), rows, None, aims)
+    easiest = lowest_by_aim.argsort(dim=1, stable=True).T[: len(aimed_at)]
+    for restart in range(effort.restarts):
+        aims = easiest[restart % len(easiest)]
+        attack("restart", ascent.targeted_margin, 3 * effort.steps, near_misses(), f"targeted {restart}", aims)
+        attack("restart", ascent.log_odds_of_error, 2 * effort.steps, near_misses(), f"untargeted {restart}")
+    # What only this last and longest attack breaks shows that more steps were still helping.
+    rows = near_misses()
+    attack(
+        "longer", ascent.targeted_margin, (6 if faithful else 4) * effort.steps, rows, "longer", lowest_by_aim.argmin(1)
+    )
+    trial.note(rows[~trial.standing[rows]], late_in_cascade=True)
+    return Progress(lowest, has_gradient)
+
+
+def check_unbounded(trial: Trial, attack: Callable[[Trial, int], None]) -> None:
+    """Note the survivors that `attack` cannot break even when it may change the image at will."""
+    rows = trial.survivors()
+    if len(rows):
+        batch = trial.batch
+        survivors = Batch(batch.images[rows], batch.labels[rows], [batch.ids[r] for r in rows.tolist()], batch.seed)
+        unbounded = Trial(trial.target, survivors, LinfBudget(255))
+        attack(unbounded, 255)
+        trial.note(rows[unbounded.standing], survives_unbounded=True)

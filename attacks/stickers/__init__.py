@@ -1,0 +1,1 @@
+"""Attacks that change a few pixels at will, and the fast search for their place."""

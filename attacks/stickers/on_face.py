@@ -1,0 +1,115 @@
+"""A sticker on a sign's face, which must work from many views. The search runs on a differentiable projection."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robustsign.attacks.ascent import decaying, input_gradient
+from robustsign.attacks.noise.square import as_logits
+from robustsign.attacks.stickers.search import best_apart, placements
+from robustsign.attacks.target import Scorer, margin
+
+CELLS = 8  # a side: about what a camera resolves of a sticker
+_FIRST_VIEWS, _SHORTLIST, _POSITIONS, _VIEWS_PER_STEP, _BATCH = 3, 32, 3, 12, 128
+_SAFE_LEAD = 3  # of a wrong class, beyond which a view needs no more effort
+
+
+@dataclass(frozen=True)
+class Views:
+    """V renderings of one sign at S×S, and what a camera and a resize make of each."""
+
+    raw: Tensor  # V×3×S×S
+    white: Tensor  # the same with a white face, so the light that falls on it
+    visible: Tensor  # V×1×S×S: where the face is seen
+    texels: Tensor  # V×S×S×2: the column and row of the texture at each pixel
+    colours: Tensor  # V×3×3
+    rows: Tensor  # V×H×S
+    columns: Tensor  # V×W×S
+
+    def __len__(self) -> int:
+        return len(self.raw)
+
+    def stickered(self, views: Tensor, stickers: Tensor, corners: Tensor) -> Tensor:
+        """N×3×H×W, for N views, N×3×side×side stickers and their N×2 top left corners, all in texels."""
+        grid = 2 * (self.texels[views] - corners.flip(1)[:, None, None]) / stickers.shape[-1] - 1
+        seen = functional.grid_sample(stickers, grid, "nearest", align_corners=False)
+        inside = (grid.abs().amax(3) < 1)[:, None] & self.visible[views]
+        raw = torch.where(inside, seen * self.white[views], self.raw[views])
+        resized = self.rows[views, None] @ raw @ self.columns[views, None].mT
+        images = (self.colours[views] @ resized.flatten(2)).view_as(resized).clamp(0, 1)
+        return images.contiguous(memory_format=torch.channels_last)
+
+
+@dataclass(frozen=True)
+class FaceSticker:
+    pixels: Tensor  # 3×side×side
+    corner: list[int]  # top, left
+    had_gradient: bool
+
+
+def face_placements(outline: Tensor, side: int) -> Tensor:
+    """The corners at which a sticker lies wholly on the face, a cell apart."""
+    if side > min(outline.shape):
+        return torch.empty(0, 2, dtype=torch.long)
+    corners = placements((outline.shape[0], outline.shape[1]), side, outline)
+    return corners[((corners - corners[:1]) % max(1, side // CELLS) == 0).all(1)]
+
+
+@dataclass(frozen=True)
+class Search:
+    views: Views
+    judge: Scorer
+    label: int
+    side: int
+
+    def best(self, corners: Tensor, surrogates: Sequence[Scorer], steps: int) -> FaceSticker:
+        """Black and white everywhere on a few views, the best of them on all views, then their cells optimised."""
+        corners = corners.to(self.views.raw.device).repeat(2, 1)
+        cells = (torch.arange(len(corners)) >= len(corners) // 2).to(self.views.raw)
+        cells = cells[:, None, None, None].expand(-1, 3, CELLS, CELLS)
+        shortlist = self._leads(cells, corners, _FIRST_VIEWS).argsort(stable=True)[:_SHORTLIST]
+        cells, corners = cells[shortlist], corners[shortlist]
+        leads = self._leads(cells, corners, len(self.views))
+        found = [(cells[leads.argmin()], corners[leads.argmin()], False)]
+        for corner, surrogate in product(best_apart(corners, leads, _POSITIONS, self.side), surrogates):
+            found.append(self._optimised(corners.new_tensor(corner), surrogate, steps))
+        patterns, places, had_gradient = zip(*found, strict=True)
+        cells, corners = torch.stack(patterns), torch.stack(places)
+        winner = self._leads(cells, corners, len(self.views)).argmin()
+        pixels = (self._enlarged(cells[winner, None])[0] * 255).round() / 255
+        return FaceSticker(pixels, corners[winner].tolist(), any(had_gradient))
+
+    def _enlarged(self, cells: Tensor) -> Tensor:
+        return functional.interpolate(cells, self.side, mode="nearest-exact")
+
+    def _lead(self, scores: Tensor) -> Tensor:
+        labels = torch.full((len(scores),), self.label, device=scores.device)
+        return margin(scores, labels).nan_to_num(-_SAFE_LEAD).clamp(min=-_SAFE_LEAD)
+
+    @torch.no_grad()
+    def _leads(self, cells: Tensor, corners: Tensor, view_count: int) -> Tensor:
+        """For each candidate, the true class's mean lead over the first views. Its root makes near misses count."""
+        views = torch.arange(min(view_count, len(self.views)), device=cells.device)
+        leads = []
+        for part in torch.cartesian_prod(torch.arange(len(cells)).to(views), views).split(_BATCH):
+            own, view = part.T
+            images = self.views.stickered(view, self._enlarged(cells[own]), corners[own])
+            leads.append(self._lead(as_logits(self.judge(images))))
+        return (torch.cat(leads) + _SAFE_LEAD).sqrt().view(len(cells), -1).mean(1)
+
+    def _optimised(self, corner: Tensor, surrogate: Scorer, steps: int) -> tuple[Tensor, Tensor, bool]:
+        cells = self.views.raw.new_full((1, 3, CELLS, CELLS), 0.5)
+        velocity, count = torch.zeros_like(cells), min(_VIEWS_PER_STEP, len(self.views))
+        for step, size in enumerate(decaying(0.3, 0.03, steps)):
+            views = (step * count + torch.arange(count, device=cells.device)) % len(self.views)
+            with torch.enable_grad():
+                stickers = self._enlarged(cells.requires_grad_()).expand(count, -1, -1, -1)
+                leads = self._lead(surrogate(self.views.stickered(views, stickers, corner.expand(count, 2))))
+                gradient = input_gradient((leads + _SAFE_LEAD + 1).sqrt().sum(), cells)
+            velocity = 0.7 * velocity + gradient / gradient.abs().mean().clamp(min=1e-30)
+            cells = (cells.detach() - size * velocity.sign()).clamp(0, 1)
+        return cells[0], corner, bool(velocity.any())

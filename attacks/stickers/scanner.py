@@ -1,0 +1,70 @@
+"""Scores an image under many placements of a patch, by the fastest route that is exact."""
+
+from math import ceil
+
+import torch
+from torch import Tensor
+
+from robustsign.attacks.stickers.boxes import paste, size_of
+from robustsign.attacks.stickers.windows import WindowedModel
+from robustsign.attacks.target import Scorer, Target, split_stages
+
+LATTICE = 4  # px between the positions that are tried together
+_PIXELS_PER_CHUNK = 2**22
+TOLERANCE = 1e-3  # of the largest score: how far rounding may move a score between routes
+
+
+def chunk_length(size: tuple[int, int], side: int) -> int:
+    """Whole lattices where they fit: their positions align alike with strides, which keeps windows small."""
+    most = max(16, min(1024, _PIXELS_PER_CHUNK // (size[0] * size[1])))
+    lattice = ceil((size[0] - side + 1) / LATTICE) * ceil((size[1] - side + 1) / LATTICE)
+    return lattice * min(most // lattice, LATTICE**2) or most
+
+
+class Scanner:
+    """Keeps each model's trace, and a shared trunk's features so that its other heads get them free."""
+
+    def __init__(self) -> None:
+        self._windowed: dict[tuple[Scorer, int], WindowedModel | None] = {}
+        self._features: dict[tuple[Scorer, int, bytes, bytes], Tensor] = {}
+
+    def forget_images(self) -> None:
+        self._features.clear()
+
+    @torch.no_grad()
+    def scores(self, target: Target, image_id: int, image: Tensor, patch: Tensor, corners: Tensor) -> Tensor:
+        """One row of scores per corner, for at most `chunk_length` corners."""
+        if target.twin is None:
+            return target.judge(paste(image, patch, corners))
+        trunk, head = split_stages(target.twin)
+        if trunk is target.twin:
+            return self._run(trunk, split_stages(target.judge)[0], image, patch, corners)
+        key = trunk, image_id, patch.cpu().numpy().tobytes(), corners.cpu().numpy().tobytes()
+        if key not in self._features:
+            self._features[key] = self._run(trunk, trunk, image, patch, corners)
+        return head(self._features[key])
+
+    def _run(self, twin: Scorer, original: Scorer, image: Tensor, patch: Tensor, corners: Tensor) -> Tensor:
+        length = chunk_length(size_of(image), patch.shape[1])
+        if (twin, length) not in self._windowed:
+            self._windowed[twin, length] = _checked_trace(twin, original, image, patch, length)
+        windowed = self._windowed[twin, length]
+        if windowed is None:
+            return original(paste(image, patch, corners))
+        filled_up = torch.cat([corners, corners[:1].expand(length - len(corners), -1)])
+        return windowed(image, patch, filled_up)[: len(corners)]
+
+
+def _checked_trace(twin: Scorer, original: Scorer, image: Tensor, patch: Tensor, length: int) -> WindowedModel | None:
+    """None for a model that cannot be traced, or whose trace scores otherwise than the original."""
+    room = torch.tensor(image.shape[1:]) - torch.tensor(patch.shape[1:])
+    corners = (torch.rand(length, 2, generator=torch.Generator().manual_seed(0)) * (room + 1)).long()
+    images = paste(image, patch, corners.to(image.device))
+    try:
+        # Traced on other pixels than it is checked on, to expose values that the trace took for constants.
+        windowed = WindowedModel(twin, 1 - images)
+        found = windowed(image, patch, corners.to(image.device))
+    except Exception:  # any code may run in a user's model, and full passes are always right
+        return None
+    expected = original(images)
+    return windowed if (found - expected).abs().max() <= TOLERANCE / 10 * expected.abs().max() else None

@@ -1,0 +1,1 @@
+"""Settings, their flags, and the profiles."""

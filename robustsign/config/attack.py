@@ -1,0 +1,58 @@
+"""Which threats are run, how hard, and on how many images."""
+
+from fractions import Fraction
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from robustsign.config.section import Caseless, Count, Flag, Names, Positive, Section, Share
+
+
+def _fraction(value: Any) -> Any:
+    try:
+        return float(Fraction(value.replace(" ", ""))) if isinstance(value, str) else value
+    except (ValueError, ZeroDivisionError):
+        raise ValueError("should be a number or a fraction, such as 8/255") from None
+
+
+class AttackSettings(Section):
+    suite: Annotated[
+        Literal["corruptions", "pgd", "sticker", "all", "audit", "certify"],
+        Caseless,
+        Flag("NAME", "all, corruptions, pgd, sticker, audit or certify"),
+    ] = "all"
+    only: Annotated[Names, Flag("A,B", "Just these conditions, such as fog,linf_worst")] = []
+    extra_attacks: Annotated[
+        Names, Flag("NAME", "One more attack, such as torchattacks:APGD", name="attack", repeatable=True)
+    ] = []
+    limit: Annotated[Count | None, Flag("N", "A seeded sample of N images, stratified by class")] = None
+    first: Annotated[Count | None, Flag("N", "The first N test images")] = None
+    corruption_images: Count | None = None  # None takes the whole test split
+    linf_images: Count | None = None  # also for certificates
+    sticker_images: Count | None = None
+    view_images: Count | None = None  # for sticker_3d
+    map_images: int = Field(default=8, ge=0)  # on which the sticker search maps every position
+    batch_size: Annotated[Count | None, Flag("N", "Images at a time. It changes no outcome")] = None
+    severity_table: Annotated[
+        Annotated[Literal["cifar", "imagenet"], Caseless] | None,
+        Flag("NAME", "cifar, or imagenet, which the reference engine implies"),
+    ] = None
+    corruption_engine: Annotated[
+        Literal["torch", "reference"], Caseless, Flag("NAME", "torch, or reference for imagecorruptions")
+    ] = "torch"
+    eps: Annotated[
+        Share, BeforeValidator(_fraction), Flag("X", "The budget of adversarial noise, also as in 4/255")
+    ] = 8 / 255
+    pgd_steps: Count = 40
+    effort: Positive = 1  # scales the steps, queries and views of linf_worst and sticker_3d
+    curves: bool = True  # in an audit: accuracy at other values of ε and other sticker sizes
+    surrogate: Annotated[str | None, Flag("MODEL", "A model to transfer adversarial examples from")] = None
+    sticker_size: Annotated[int, Flag("N", "A sticker's side, in the model's pixels")] = Field(default=5, ge=0)
+    sticker_cm: Annotated[int, Flag("N", "Its side on the sign, for sticker_3d")] = Field(default=15, ge=1, le=300)
+    sticker_fill: Annotated[Names, Flag("A,B", "Its colours")] = Field(default=["black", "white"], min_length=1)
+    sticker_image: Annotated[str | None, Flag("FILE", "A picture to use in place of the fills")] = None
+    sticker_region: Annotated[
+        Literal["image", "sign"], Caseless, Flag("WHERE", "image, or sign for its mask or ROI")
+    ] = "image"
+    require: Annotated[str | None, Flag("FILE", "A TOML file of thresholds. Sets the exit status")] = None
+    scheduler: Annotated[str | None, Flag("ADDRESS", "Run on the Dask cluster at this address")] = None

@@ -1,0 +1,80 @@
+"""Makes settings from a profile, a config file and flags, and says what is wrong with them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from robustsign.config.section import Section
+from robustsign.config.settings import Settings
+from robustsign.core.errors import InputError, unknown
+from robustsign.core.text import name_key, read_toml, with_plain_keys
+
+
+def load_settings(config: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """`overrides` has the shape of a config file. Its None values are flags that were not given."""
+    given = merged(read_config(config) if config else {}, overrides or {})
+    profiles = read_toml(Path(__file__).with_name("assets") / "profiles.toml")
+    profile = name_key(given.get("profile", "quick"))
+    if profile not in profiles:
+        raise unknown("profile", profile, profiles)
+    return validated(Settings, merged(profiles[profile], given | {"profile": profile}), "setting")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    return with_files_beside(path, with_plain_keys(read_toml(path)))
+
+
+def with_files_beside(path: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """Files that a config names are looked for beside it first, wherever the command is run from."""
+    for section, key in (
+        ("data", "path"),
+        ("render", "signs"),
+        ("render", "backgrounds"),
+        ("kemlp", "rules"),
+        ("model", "classes"),
+        ("attack", "surrogate"),
+        ("attack", "sticker_image"),
+        ("attack", "require"),
+    ):
+        table = config.get(section)
+        if isinstance(table, dict) and isinstance(table.get(key), str):
+            named = table[key].replace("\\", "/")
+            table[key] = str(path.parent / named) if (path.parent / named).exists() else named
+    return config
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(result.get(key, {}), dict):
+            result[key] = merged(result.get(key, {}), value)
+        elif value is not None:
+            result[key] = value
+    return result
+
+
+S = TypeVar("S", bound=Section)
+
+
+def validated(section: type[S], values: Any, what: str) -> S:
+    """Build `section`, or raise an InputError about the first thing that is wrong."""
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        name = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        if problem["type"] == "extra_forbidden":
+            raise unknown(what, name, _names(section)) from None
+        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        value = f" = {problem['input']!r}" if name and not isinstance(problem["input"], dict) else ""
+        raise InputError(f"Bad {what} {name}{value}: {reason}.".replace(" :", ":")) from None
+
+
+def _names(section: type[Section]) -> list[str]:
+    names = []
+    for name, field in section.model_fields.items():
+        inner = _names(type(field.default)) if isinstance(field.default, Section) else []
+        names += [field.alias or name, *(f"{name}.{child}" for child in inner)]
+    return names

@@ -1,0 +1,33 @@
+"""The choice of processor, and the seed of its random numbers."""
+
+import platform
+
+import torch
+
+from robustsign.core import storage
+from robustsign.core.errors import InputError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"The device '{name}' is not available here. Use --device cpu.") from error
+    if device.type == "cuda":
+        # Runs must repeat, and verdicts are judged in full float32.
+        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.allow_tf32 = False
+    return device
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{platform.machine()} {device.type.upper()}, {torch.get_num_threads()} threads"
+
+
+def seed_torch(*parts: object) -> None:
+    torch.manual_seed(int(storage.digest(parts)[:15], 16))

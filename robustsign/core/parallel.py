@@ -1,0 +1,57 @@
+"""Independent jobs on the cores of this machine. A process per core does more than one that uses them all."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from multiprocessing.connection import Connection, wait
+from typing import TypeVar
+
+from robustsign.core.allocator import keep_freed_memory
+from robustsign.core.errors import RunError
+from robustsign.core.progress import show_log
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def side_by_side(function: Callable[[Job], Result], jobs: Sequence[Job], workers: int | None) -> Iterator[Result]:
+    """The results, in the order of the jobs. One worker means this process."""
+    workers = workers or core_count()
+    if workers == 1 or not jobs:
+        yield from map(function, jobs)
+        return
+    context, level = multiprocessing.get_context("spawn"), logging.getLogger("robustsign").getEffectiveLevel()
+    lifeline, held_end = context.Pipe(duplex=False)
+    processes = min(workers, len(jobs))
+    with ProcessPoolExecutor(processes, context, _prepare, (lifeline, level, workers)) as pool, held_end:
+        futures = deque(pool.submit(function, job) for job in jobs)
+        try:
+            while futures:
+                yield futures.popleft().result()
+        except BrokenExecutor as error:
+            raise RunError(
+                "A worker process died, most likely for want of memory. Repeat the command with fewer --workers."
+            ) from error
+
+
+def _prepare(lifeline: Connection, level: int, workers: int) -> None:
+    """A worker ends as soon as its parent lets go of the lifeline: when done, interrupted or killed."""
+
+    def end_with_parent() -> None:
+        wait([lifeline])
+        os._exit(0)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.environ["OMP_NUM_THREADS"] = str(max(1, core_count() // workers))  # before torch and NumPy are imported
+    keep_freed_memory()
+    show_log(level)

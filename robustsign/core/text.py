@@ -1,0 +1,77 @@
+"""Text files as people save them, and names as people type them."""
+
+import csv
+import re
+import tomllib
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from robustsign.core.errors import InputError
+
+MAX_TEXT_BYTES = 200_000_000
+
+
+def name_key(name: object) -> str:
+    """What is left of a name when letter case, spacing and punctuation between words are ignored."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", str(name)).strip().casefold())
+
+
+def listing(items: Sequence[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES // 10**6} MB for a text file.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Put text in quotes, a path with backslashes in single quotes, "
+            "a # before a title, and a point in decimals."
+        ) from error
+
+
+def with_plain_keys(table: Any) -> Any:
+    """A TOML value with its keys, at every depth, as `name_key` gives them."""
+    if isinstance(table, list):
+        return [with_plain_keys(item) for item in table]
+    if not isinstance(table, dict):
+        return table
+    plain = {name_key(key): with_plain_keys(value) for key, value in table.items()}
+    if len(plain) < len(table):
+        raise InputError(f"A key is given twice, in different spellings, among: {', '.join(table)}.")
+    return plain
+
+
+def read_rows(path: Path) -> list[tuple[int, list[str]]]:
+    """The rows of a CSV file that are not blank, each with its line number."""
+    lines = read_text(path).splitlines(keepends=True)
+
+    def filled_rows(separator: str) -> int:
+        return sum(len(row) > 1 for row in csv.reader(lines[:50], delimiter=separator))
+
+    try:
+        # On a tie the comma comes last, as it is the likeliest to be part of a name.
+        reader = csv.reader(lines, delimiter=max("\t;|,", key=filled_rows), skipinitialspace=True)
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a readable CSV file: {error}.") from error
+    return [(line, row) for line, row in rows if any(row)]
+
+
+def whole_number(text: str) -> int | None:
+    """Reads 7, 00007 and a spreadsheet's 7.0."""
+    match = re.fullmatch(r"([0-9]+)(?:[.,]0{1,2})?", text)
+    return int(match[1]) if match else None

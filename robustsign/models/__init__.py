@@ -1,0 +1,1 @@
+"""Opens our models and users' as a `Model`, wraps them in defences, and exports them."""

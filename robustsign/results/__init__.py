@@ -1,0 +1,1 @@
+"""Figures with their intervals, requirements and verdicts, and the files that store them."""

@@ -1,0 +1,34 @@
+"""Optional speed-ups of training."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from robustsign.config.training import SpeedSettings
+
+
+@contextmanager
+def accelerated(model: nn.Module, speed: SpeedSettings) -> Iterator[None]:
+    """Only the stacks of layers are touched: losses, latents and thresholds stay in float32."""
+    stacks = list(_stacks(model)) if speed.mixed_precision or speed.compile else []
+    for stack in stacks:
+        forward = partial(_in_bfloat16, stack.forward) if speed.mixed_precision else stack.forward
+        vars(stack)["forward"] = torch.compile(forward) if speed.compile else forward
+    try:
+        yield
+    finally:
+        for stack in stacks:
+            del vars(stack)["forward"]
+
+
+def _stacks(module: nn.Module) -> Iterator[nn.Module]:
+    for child in module.children():
+        yield from [child] if isinstance(child, nn.Sequential) else _stacks(child)
+
+
+def _in_bfloat16(forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    with torch.autocast(inputs.device.type, torch.bfloat16):
+        return forward(inputs).float()

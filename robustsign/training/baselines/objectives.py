@@ -1,0 +1,164 @@
+"""The losses of the plain CNN, FSR and the two kinds of KEMLP."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robustsign.classifiers.networks.fsr import Fsr
+from robustsign.classifiers.networks.kemlp import Kemlp
+from robustsign.config.training import BaselineSettings, HardeningSettings, KemlpSettings
+from robustsign.data.training_set import TrainingSet
+from robustsign.training import hardening
+from robustsign.training.baselines.perturbations import recropped, with_linf_noise, with_sticker
+from robustsign.training.baselines.rules import rules_for
+from robustsign.training.loop import Objective, Review
+
+_CLEAN_STEPS = 100  # adversarial training fine-tunes a model that has first learnt the clean task
+_REVIEWED_IMAGES = 400
+_CONVERGED_REVIEWS, _CONVERGED_ACCURACY = 3, 0.995
+
+
+class Plain(Objective):
+    supervision = "class labels"
+
+    def __init__(self, network: nn.Module, data: TrainingSet, settings: BaselineSettings) -> None:
+        super().__init__()
+        self.network, self.data, self.settings = network, data, settings
+
+    @staticmethod
+    def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:
+        return {"name": "cnn", "width": settings.width}
+
+    def perturb(self, images: Tensor, labels: Tensor) -> Tensor:
+        return images
+
+    def batch_loss(self, rows: Tensor, clean: Tensor, perturbed: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(self.network(perturbed), labels)
+
+    def finish(self) -> None:
+        """Whatever is fitted after the last step."""
+
+    def loss(self, done: float) -> Tensor:
+        rows = self.data.train.random_rows(self.settings.batch_size)
+        clean, labels = self.data.train.images(rows), self.data.train.labels[rows]
+        if not self.data.dataset.in_studio:  # a fixed camera always crops alike
+            clean = recropped(clean)
+        perturbed = clean
+        if done >= min(0.25, _CLEAN_STEPS / self.settings.steps):
+            perturbed = self.eval().perturb(clean, labels)
+            self.train()
+        return self.batch_loss(rows, clean, perturbed, labels)
+
+    @torch.no_grad()
+    def review(self) -> Review:
+        """Validation accuracy of the trained network, under the attack that it trains on."""
+        val = self.data.val
+        sample = torch.randperm(len(val), generator=torch.Generator().manual_seed(0))[:_REVIEWED_IMAGES]
+        correct = torch.cat([self.is_right(val.images(rows), val.labels[rows]) for rows in sample.split(50)])
+        return {"validation": correct.float().mean().item()}
+
+    def is_right(self, images: Tensor, labels: Tensor) -> Tensor:
+        return self.network(self.perturb(images, labels)).argmax(1) == labels
+
+    def has_converged(self, history: list[Review]) -> bool:
+        # Real photos are never done: a small validation split is easily perfect by luck.
+        recent = [review["validation"] >= _CONVERGED_ACCURACY for review in history[-_CONVERGED_REVIEWS:]]
+        return self.settings.until_converged and self.data.dataset.in_studio and sum(recent) == _CONVERGED_REVIEWS
+
+    def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
+        if self.settings.optimiser == "sgd":
+            return torch.optim.SGD(self.parameters(), learning_rate, 0.9, weight_decay=5e-4)
+        return torch.optim.AdamW(self.parameters(), learning_rate, (0.9, 0.99), weight_decay=0.05, fused=True)
+
+
+class Hardened(Plain):
+    """The recipe of filter-vae-hardened, without latents."""
+
+    settings: HardeningSettings
+
+    def __init__(self, network: nn.Module, data: TrainingSet, settings: HardeningSettings) -> None:
+        super().__init__(network, data, settings)
+        self.supervision = hardening.supervision(settings)
+
+    @staticmethod
+    def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:
+        return {"name": "cnn", "width": settings.width, "normalised": True}
+
+    def loss(self, done: float) -> Tensor:
+        rows = self.data.train.random_rows(self.settings.batch_size)
+        labels = self.data.train.labels[rows]
+        views = hardening.disturbed(self.network.eval(), self.data.train.images(rows), labels, self.settings, done)
+        return functional.cross_entropy(self.network.train()(views), labels)
+
+
+class FsrTraining(Plain):
+    supervision = "class labels, on PGD examples"
+    network: Fsr
+
+    @staticmethod
+    def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:
+        return {"name": "fsr", "width": settings.width}
+
+    def perturb(self, images: Tensor, labels: Tensor) -> Tensor:
+        return with_linf_noise(self.network, images, labels, self.settings.attack_steps)
+
+    def batch_loss(self, rows: Tensor, clean: Tensor, perturbed: Tensor, labels: Tensor) -> Tensor:
+        return self.network.loss(perturbed, labels)
+
+
+class KemlpAdvTrain(Plain):
+    supervision = "class labels and rules, on PGD examples"
+    network: Kemlp
+    settings: KemlpSettings
+
+    def __init__(self, network: nn.Module, data: TrainingSet, settings: BaselineSettings) -> None:
+        super().__init__(network, data, settings)
+        self.masks = None
+        if data.dataset.masks is not None:
+            self.masks = torch.from_numpy(data.dataset.regions(data.train.indices, (data.side,) * 2)).to(data.device)
+
+    @staticmethod
+    def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:
+        rules = [vars(rule) for rule in rules_for(data.dataset, settings.rules)]
+        return {"name": "kemlp", "width": settings.width, "rules": rules, "segmented": data.dataset.masks is not None}
+
+    def perturb(self, images: Tensor, labels: Tensor) -> Tensor:
+        return with_linf_noise(self.network.main, images, labels, self.settings.attack_steps)
+
+    def batch_loss(self, rows: Tensor, clean: Tensor, perturbed: Tensor, labels: Tensor) -> Tensor:
+        present, masks = self.network.concerns.T[labels] > 0, None if self.masks is None else self.masks[rows]
+        return functional.cross_entropy(self.network.main(perturbed), labels) + self.network.sensors.loss(
+            clean, present, masks
+        )
+
+    def is_right(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The main sensor under attack, and every auxiliary sensor on the clean image."""
+        sensors_right = ((self.network.sensors(images) > 0) == (self.network.concerns.T[labels] > 0)).all(1)
+        return sensors_right & (self.network.main(self.perturb(images, labels)).argmax(1) == labels)
+
+    def finish(self) -> None:
+        val = self.data.val
+        main, fired = val.surveyed(self.network.main).argmax(1), val.surveyed(self.network.sensors) > 0
+        self.network.fit_weights(main, fired.float(), val.labels[val.survey()], self.settings.distrust)
+
+
+class KemlpDoa(KemlpAdvTrain):
+    supervision = "class labels and rules, on sticker examples"
+
+    def perturb(self, images: Tensor, labels: Tensor) -> Tensor:
+        return with_sticker(
+            self.network.main, images, labels, self.settings.attack_steps, self.settings.sticker_candidates
+        )
+
+
+# Each baseline, with the section of the settings that it reads.
+BASELINES: dict[str, tuple[type[Plain], str]] = {
+    "cnn": (Plain, "cnn"),
+    "kemlp-advtrain": (KemlpAdvTrain, "kemlp"),
+    "kemlp-doa": (KemlpDoa, "kemlp"),
+    "fsr": (FsrTraining, "fsr"),
+    "cnn-hardened": (Hardened, "hardening"),
+}
+USUAL_BASELINES = ("cnn", "kemlp-advtrain", "kemlp-doa", "fsr")  # what `all` and `run` train

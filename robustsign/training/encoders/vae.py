@@ -1,0 +1,187 @@
+"""What every VAE objective shares: the networks, the batches and the reconstruction error."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robustsign.classifiers.networks.encoders import DECODERS, Encoder
+from robustsign.config.settings import Settings
+from robustsign.config.training import EncoderSettings
+from robustsign.data.pairs import draw_pairs
+from robustsign.data.training_set import TrainingSet
+from robustsign.training.encoders.filters import kl_to_prior
+from robustsign.training.encoders.latents import choose_latents
+from robustsign.training.loop import Objective, Review
+
+log = logging.getLogger(__name__)
+_SMOOTHING = 0.02  # of the running averages
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Each field is N×latents. `codes` is one sample."""
+
+    means: Tensor
+    log_variances: Tensor
+    codes: Tensor
+
+    @classmethod
+    def sampled(cls, means: Tensor, log_variances: Tensor) -> "Posterior":
+        return cls(means, log_variances, means + torch.randn_like(means) * (log_variances / 2).exp())
+
+
+class Vae(Objective):
+    """As it stands, a plain VAE. A method overrides `penalty`, and `kl` if it has a prior of its own."""
+
+    largest_gradient = 1000.0  # the loss is a sum over pixels
+    supervision = "images alone (only the head sees class labels)"
+    logged: tuple[str, ...] = ("reconstruction",)
+    spn_clusters: int | None = None  # about how many per class, where the SPN is to stay coarse
+    latent_kl: Tensor
+    figures: Tensor
+
+    @classmethod
+    def from_settings(cls, data: TrainingSet, settings: Settings) -> Self:
+        return cls(data, settings.encoder, settings.seed)
+
+    def __init__(self, data: TrainingSet, settings: EncoderSettings, seed: int) -> None:
+        super().__init__()
+        self.data, self.settings = data, settings
+        self.factors = len(data.dataset.factors)
+        self.latents = self.latent_count()
+        self.encoder = self.new_encoder().to(data.device)
+        self.decoder = DECODERS[settings.decoder](self.latents, data.mean_image)
+        self.register_buffer("latent_kl", torch.zeros(self.latents))
+        self.register_buffer("figures", torch.zeros(len(self.logged)))
+
+    def latent_count(self) -> int:
+        return self.settings.latents or (10 if self.factors else 20 if self.data.dataset.layout == "CelebA" else 32)
+
+    def new_encoder(self) -> Any:
+        encoder = Encoder(self.data.side, self.latents)
+        encoder.mean_image += self.data.mean_image.cpu()
+        return encoder
+
+    def encoder_architecture(self) -> dict[str, Any]:
+        """What it takes to build the encoder again."""
+        return {"latents": self.latents}
+
+    def loss(self, done: float) -> Tensor:
+        images = self.data.train.images(self.data.train.random_rows(self.settings.batch_size))
+        posterior = Posterior.sampled(*self.encoder.posterior(images))
+        return self.reconstruction(posterior.codes, images) + self.penalty(posterior, self.tracked_kl(posterior), done)
+
+    def kl(self, posterior: Posterior) -> Tensor:
+        """Per latent, as a mean over the batch."""
+        return kl_to_prior(posterior.means, posterior.log_variances).mean(0)
+
+    def penalty(self, posterior: Posterior, kl: Tensor, done: float) -> Tensor:
+        """The loss beyond reconstruction."""
+        return kl.sum()
+
+    def indicator(self) -> Tensor | None:
+        """Each latent's learned relevance in 0..1, for a method that learns one."""
+        return None
+
+    def relevance(self) -> dict[str, Any]:
+        learned = self.indicator()
+        return {
+            "kl": self.latent_kl.tolist(),
+            "threshold": self.settings.alpha,
+            "learned": None if learned is None else learned.tolist(),
+        }
+
+    def head_inputs(self) -> tuple[Tensor, Tensor]:
+        """The codes and labels that the heads are fitted on."""
+        train = self.data.train
+        return train.surveyed(self.encoder), train.labels[train.survey()]
+
+    def read_latents(self, means: Tensor, rule: str) -> dict[str, int]:
+        """By name, the latents that the heads read. `means` are those of the surveyed training images."""
+        relevant, learned = self.latent_kl >= self.settings.alpha, self.indicator()
+        if learned is not None and rule == "learned":
+            if dropped := (relevant & (learned < 0.5)).nonzero()[:, 0].tolist():
+                log.warning("The learned relevance leaves out latents that carry information: %s.", dropped)
+            relevant = learned >= 0.5
+        images = self.data.train.indices[self.data.train.survey().tolist()]
+        factors = {name: values[images] for name, values in self.data.dataset.factors.items() if rule == "factors"}
+        return choose_latents(means.cpu().numpy(), relevant.cpu().numpy(), factors)
+
+    def errors(self, drawn: Tensor, images: Tensor) -> Tensor:
+        """Per image, as if summed over its full size even where the decoder draws it smaller."""
+        targets = functional.avg_pool2d(images.contiguous(), images.shape[-1] // drawn.shape[-1])
+        if self.settings.likelihood == "bernoulli":  # over one channel, as such data is black and white
+            errors = functional.binary_cross_entropy(drawn.nan_to_num(), targets, reduction="none").mean(1, True)
+        else:
+            errors = (drawn - targets).square()
+        return errors.sum((1, 2, 3)) * (images.shape[-1] / drawn.shape[-1]) ** 2
+
+    def reconstruction(self, codes: Tensor, images: Tensor) -> Tensor:
+        return self.track("reconstruction", self.errors(self.decoder(codes), images).mean())
+
+    def track(self, name: str, value: Tensor) -> Tensor:
+        self.figures[self.logged.index(name)].lerp_(value.detach(), _SMOOTHING)
+        return value
+
+    def tracked_kl(self, posterior: Posterior) -> Tensor:
+        kl = self.kl(posterior)
+        self.latent_kl.lerp_(kl.detach(), _SMOOTHING)
+        return kl
+
+    def review(self) -> Review:
+        return dict(zip(self.logged, self.figures.tolist(), strict=True)) | {"kl": self.latent_kl.tolist()}
+
+    def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
+        groups = self.slow_groups(learning_rate)
+        slow = {parameter for group in groups for parameter in group["params"]}
+        groups.append({"params": [parameter for parameter in self.parameters() if parameter not in slow]})
+        return torch.optim.Adam(groups, learning_rate, (0.9, 0.99), fused=True)
+
+    def slow_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        """The parameters that do not learn at the decoder's rate."""
+        return [{"params": list(self.encoder.parameters()), "lr": learning_rate * self.settings.encoder_rate}]
+
+
+@dataclass(frozen=True)
+class PairedBatch:
+    """The first images of some pairs, then their second images, then single ones."""
+
+    pairs: Tensor  # positions in the pool
+    rows: Tensor
+    images: Tensor
+
+    @property
+    def a(self) -> slice:
+        return slice(0, len(self.pairs))
+
+    @property
+    def b(self) -> slice:
+        return slice(len(self.pairs), 2 * len(self.pairs))
+
+
+class PairedVae(Vae):
+    """Half of each batch comes from a fixed pool of pairs, which is the same for every method."""
+
+    supervision = "pairs of images (only the head sees class labels)"
+
+    def __init__(self, data: TrainingSet, settings: EncoderSettings, seed: int) -> None:
+        super().__init__(data, settings, seed)
+        count = max(3, round(settings.pair_share * len(data.train)))
+        pairs, changed = draw_pairs(data.dataset, data.train.indices, count, seed, settings.pair_changes == "random")
+        self.pairs, self.changed = torch.from_numpy(pairs).to(data.device), torch.from_numpy(changed).to(data.device)
+
+    def paired_batch(self) -> PairedBatch:
+        train, size = self.data.train, self.settings.batch_size
+        chosen = torch.randperm(len(self.pairs), device=self.data.device)[: size // 4]
+        rows = torch.cat([self.pairs[chosen].T.flatten(), train.random_rows(size - 2 * len(chosen))])
+        return PairedBatch(chosen, rows, train.images(rows))
+
+
+def with_swaps(codes: Tensor, batch: PairedBatch, swap: Tensor) -> Tensor:
+    """The batch's codes, followed by those of its pairs with the marked latents exchanged."""
+    a, b = codes[batch.a], codes[batch.b]
+    return torch.cat([codes, torch.where(swap, b, a), torch.where(swap, a, b)])

@@ -1,0 +1,83 @@
+"""The disturbed views that both hardened models train on. docs/hardening.md sets each beside the test corruptions."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robustsign.attacks.certificates.patch_cleanser import MASK_GREY, mask_spans
+from robustsign.attacks.target import Scorer
+from robustsign.config.training import HardeningSettings
+from robustsign.core.text import listing
+from robustsign.training.baselines.perturbations import most_harmful, recropped, with_linf_noise, with_sticker
+
+SUPERVISION = "class labels, on augmented"  # a report knows a hardened model by these words
+_WARM_UP = 0.15  # the share of the steps in which the noise grows to its budget
+_CERTIFIED_SIDE = 5
+
+
+def supervision(settings: HardeningSettings) -> str:
+    shares = {"masked": settings.mask_share, "adversarial": settings.noise_share + settings.sticker_share}
+    return listing([SUPERVISION, *(kind for kind, share in shares.items() if share)]) + " views"
+
+
+def disturbed(model: Scorer, images: Tensor, labels: Tensor, settings: HardeningSettings, done: float) -> Tensor:
+    """The second half is varied. Then each image gets noise, a sticker, two masks or nothing.
+
+    The first half keeps its colour and pose, so that a decoder can be asked for the clean image.
+    """
+    half = len(images) // 2
+    varied = recropped(images[half:])
+    varied = _by_chance(_refiltered(varied), varied, settings.refilter_share)
+    views = torch.cat([images[:half], _by_chance(_shadowed(varied), varied, 0.3)])
+    shares = torch.tensor([settings.noise_share, settings.sticker_share, settings.mask_share])
+    order = torch.randperm(len(images), device=images.device)
+    noisy, stickered, masked, _ = order.tensor_split((shares.cumsum(0) * len(images)).round().long())
+    if len(noisy):
+        epsilon = settings.noise_levels / 255 * min(1, done / _WARM_UP)
+        views[noisy] = with_linf_noise(model, views[noisy], labels[noisy], settings.attack_steps, epsilon)
+    if len(stickered):
+        side, steps = settings.sticker_side, settings.attack_steps
+        views[stickered] = with_sticker(model, views[stickered], labels[stickered], steps, 1, side)
+    if len(masked):
+        views[masked] = _worst_masked(model, views[masked], labels[masked], settings)
+    return views.contiguous(memory_format=torch.channels_last)
+
+
+def _by_chance(changed: Tensor, images: Tensor, chance: float) -> Tensor:
+    return changed.where(torch.rand_like(images[:, :1, :1, :1]) < chance, images)
+
+
+def _refiltered(images: Tensor) -> Tensor:
+    """RandConv (Xu et al., 2021): a random filter changes colours and textures, and keeps shapes."""
+    count, _, height, width = images.shape
+    kernels = torch.randn(count, 3, 3, 3, 3, device=images.device) * torch.rand_like(images[:, :1, :1, :1, None]) / 3
+    kernels[..., 1, 1] = torch.randn_like(kernels[..., 1, 1])
+    stacked = functional.pad(images, (1,) * 4, "replicate").reshape(1, -1, height + 2, width + 2)
+    filtered = functional.conv2d(stacked, kernels.flatten(0, 1), groups=count).view(images.shape)
+    mixed = _like(images, _like(images, filtered).lerp(images, torch.rand_like(images[:, :1, :1, :1]) * 0.7))
+    return mixed.clamp(0, 1)
+
+
+def _like(original: Tensor, images: Tensor) -> Tensor:
+    """With the original's mean colour and spread."""
+    centred, own = (each - each.mean((2, 3), True) for each in (images, original))
+    spread, wanted = (each.square().mean((1, 2, 3), True).sqrt() for each in (centred, own))
+    return original - own + centred * wanted / (spread + 1e-6)
+
+
+def _shadowed(images: Tensor) -> Tensor:
+    """A band of shade with straight edges, as from a pole or a building."""
+    angle, offset, breadth, depth = torch.rand(4, len(images), 1, 1, 1, device=images.device)
+    line = torch.linspace(-1, 1, images.shape[-1], device=images.device)
+    across = line * (torch.pi * angle).cos() + line[:, None] * (torch.pi * angle).sin() + 2 * offset - 1
+    return images * (1 - 0.6 * depth * (across.abs() < breadth))
+
+
+def _worst_masked(model: Scorer, images: Tensor, labels: Tensor, settings: HardeningSettings) -> Tensor:
+    """Of a few random pairs of PatchCleanser's masks, the one that does most harm."""
+    spans = mask_spans(images.shape[-1], _CERTIFIED_SIDE, settings.masks_per_side).to(images.device)
+    # The mean of two draws favours the middle, where the sign is.
+    places = torch.rand(2, 2, len(images), settings.mask_candidates, 2, device=images.device).mean(0)
+    rows, columns = spans[(places * len(spans)).long()]
+    masks = (rows[..., None] & columns[..., None, :]).any(2, keepdim=True)
+    return images.masked_fill(most_harmful(model, images, labels, masks, MASK_GREY), MASK_GREY)

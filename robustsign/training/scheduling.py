@@ -1,0 +1,47 @@
+"""Trains several models of one run, side by side where the machine has the cores."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+from robustsign.config.settings import Settings
+from robustsign.core.errors import DivergedError
+from robustsign.core.parallel import core_count, side_by_side
+from robustsign.core.run import Run
+from robustsign.data.training_set import TrainingSet
+from robustsign.data.travel import Packed, packed, unpacked
+from robustsign.training.baselines.stage import is_trained, train_baseline
+from robustsign.training.encoders.stage import missing_heads, train_encoder
+
+ENCODER = "the encoder"  # whichever the settings name
+
+
+def train_models(run: Run, names: Sequence[str], data: TrainingSet, settings: Settings) -> dict[str, str]:
+    """One that diverges does not stop the others. Returns what went wrong, by name."""
+    pending = [
+        name
+        for name in names
+        if (missing_heads(run, data, settings) if name == ENCODER else not is_trained(run, name, data, settings))
+    ]
+    workers = settings.workers or core_count()
+    if len(pending) > 1 and workers > 1 and data.device.type == "cpu":
+        failures = side_by_side(partial(_in_worker, run, packed(data, settings.data), settings), pending, workers)
+    else:
+        failures = (_train(run, data, settings, name) for name in pending)
+    return {name: failure for name, failure in zip(pending, failures, strict=True) if failure}
+
+
+def _in_worker(run: Run, data: Packed, settings: Settings, name: str) -> str | None:
+    return _train(run, TrainingSet(unpacked(data), settings.data.training_size, torch.device("cpu")), settings, name)
+
+
+def _train(run: Run, data: TrainingSet, settings: Settings, name: str) -> str | None:
+    try:
+        if name == ENCODER:
+            train_encoder(run, data, settings)
+        else:
+            train_baseline(run, name, data, settings)
+    except DivergedError as failure:
+        return str(failure)
+    return None

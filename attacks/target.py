@@ -19,7 +19,6 @@ class Target:
     surrogates: Sequence[Scorer] = ()  # differentiable stand-ins; none for a black box
     faithful: bool = True  # whether the surrogates always answer as the judge does
     twin: Scorer | None = None  # the judge as torch operations, for the fast sticker search
-    resize: str = "bilinear"
 
 
 class TwoStage(nn.Module):

@@ -15,7 +15,6 @@ def beyond_tolerance(count: int, images: int) -> bool:
 @dataclass(frozen=True)
 class Check:
     name: str
-    conditions: tuple[str, ...]
     counts: Callable[[bool, Details], Any]  # given an image's correctness and details
     complaint: str
     tolerant: bool = False
@@ -30,69 +29,20 @@ class Finding:
     reason: str = ""
 
 
-_LINF = ("pgd_linf", "linf_worst")
-_STICKERS = ("sticker", "sticker_optimized", "sticker_3d")
-CHECKS = (
+# These apply to every attack and certificate.
+GENERAL_CHECKS = (
     Check(
         "usable gradients",
-        (*_LINF, "sticker_optimized", "sticker_3d", "torchattacks"),
         lambda correct, details: correct and details.get("no_gradient"),
         "the attack had no gradient to follow (none, zero or NaN) on {images} that it left standing",
     ),
     Check(
         "repeatable outputs",
-        (*_LINF, *_STICKERS, "sticker_certified", "torchattacks"),
         lambda correct, details: correct and details.get("random_outputs"),
         "the model's outputs are random, so {images} may have stood by luck",
     ),
     Check(
-        "gradient-free search no stronger",
-        ("linf_worst",),
-        lambda _, details: details.get("attack") == "square",
-        "a search without gradients broke {images} that the gradient attacks missed",
-        needs="tried_gradients",
-        tolerant=True,
-    ),
-    Check(
-        "gradients lead the right way",
-        ("linf_worst",),
-        lambda _, details: details.get("search_came_closer"),
-        "the gradients mislead: a search without them came closer to breaking {images}",
-        needs="search_came_closer",
-        tolerant=True,
-    ),
-    Check(
-        "transfer no stronger",
-        ("linf_worst",),
-        lambda _, details: details.get("attack") == "transfer",
-        "examples made for another model broke {images} that the gradient attacks missed",
-        needs="tried_transfer",
-        tolerant=True,
-    ),
-    Check(
-        "enough steps",
-        ("pgd_linf",),
-        lambda _, details: details.get("late"),
-        "more steps were still helping: {images} fell in the second half of the attack",
-        tolerant=True,
-    ),
-    Check(
-        "enough steps",
-        ("linf_worst",),
-        lambda _, details: details.get("late_in_cascade"),
-        "more steps were still helping: {images} fell only to the longest attack",
-        needs="tried_gradients",
-        tolerant=True,
-    ),
-    Check(
-        "unbounded attack reaches zero",
-        _LINF,
-        lambda _, details: details.get("survives_unbounded"),
-        "the attack failed on {images} even with no limit on the change",
-    ),
-    Check(
         "sticker fits",
-        _STICKERS,
         lambda correct, details: correct and details.get("placements") == 0,
         "the sticker fits nowhere on the sign in {images}",
         needs="placements",
@@ -100,13 +50,13 @@ CHECKS = (
 )
 
 
-def validate(condition: str, correct: Sequence[bool], details: Sequence[Details]) -> list[Finding]:
-    """Run the checks that apply to a condition. With no image left standing, nothing is overstated."""
+def validate(checks: Sequence[Check], correct: Sequence[bool], details: Sequence[Details]) -> list[Finding]:
+    """Run the general checks, and an attack's own `checks`. With no image left standing, nothing is overstated."""
     own = [outcome for outcome in zip(correct, details, strict=True) if not outcome[1].get("inherited")]
     findings = []
-    for check in CHECKS:
+    for check in (*GENERAL_CHECKS, *checks):
         was_made = check.needs is None or any(check.needs in noted for _, noted in own)
-        if condition.split(":")[0] in check.conditions and was_made:
+        if was_made:
             count = sum(bool(check.counts(*outcome)) for outcome in own)
             failed = any(correct) and (beyond_tolerance(count, len(correct)) if check.tolerant else count > 0)
             reason = check.complaint.format(images=_images(count)) if failed else ""

@@ -14,11 +14,58 @@ from robustsign.attacks.harness import Batch, LinfBudget, Trial
 from robustsign.attacks.noise.square import square
 from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.target import Scorer, margin, rival_scores
+from robustsign.attacks.validity import Check
 
 _NEAR_MISS = 0.3  # the share of its clean margin under which an image gets the longer attacks
 _MOST_TARGETS = 9
 _CLEARLY_CLOSER = 0.97
 _MOMENTUM = 0.5
+
+_UNBOUNDED = Check(
+    "unbounded attack reaches zero",
+    lambda _, details: details.get("survives_unbounded"),
+    "the attack failed on {images} even with no limit on the change",
+)
+PGD_CHECKS = (
+    Check(
+        "enough steps",
+        lambda _, details: details.get("late"),
+        "more steps were still helping: {images} fell in the second half of the attack",
+        tolerant=True,
+    ),
+    _UNBOUNDED,
+)
+CASCADE_CHECKS = (
+    Check(
+        "gradient-free search no stronger",
+        lambda _, details: details.get("attack") == "square",
+        "a search without gradients broke {images} that the gradient attacks missed",
+        needs="tried_gradients",
+        tolerant=True,
+    ),
+    Check(
+        "gradients lead the right way",
+        lambda _, details: details.get("search_came_closer"),
+        "the gradients mislead: a search without them came closer to breaking {images}",
+        needs="search_came_closer",
+        tolerant=True,
+    ),
+    Check(
+        "transfer no stronger",
+        lambda _, details: details.get("attack") == "transfer",
+        "examples made for another model broke {images} that the gradient attacks missed",
+        needs="tried_transfer",
+        tolerant=True,
+    ),
+    Check(
+        "enough steps",
+        lambda _, details: details.get("late_in_cascade"),
+        "more steps were still helping: {images} fell only to the longest attack",
+        needs="tried_gradients",
+        tolerant=True,
+    ),
+    _UNBOUNDED,
+)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The commands and their help. The work is in `stages` and `tools`, imported when a command runs."""
+"""The commands and their help. The work is in the modules beside this one, imported when a command runs."""
 
 import inspect
 import sys
@@ -138,9 +138,9 @@ def report(
 @command([flag for flag in flags.DATA if flag.name != "--data"])
 def data(context: "Context", path: Annotated[str, typer.Argument(help="A folder, CSV or npz file, or gtsrb.")]) -> None:
     """Show how a dataset is understood: layout, splits, classes, skipped files, overlaps."""
-    from robustsign.cli import tools
+    from robustsign.cli import describe
 
-    tools.describe_data(context, path)
+    describe.describe_data(context, path)
 
 
 @command(flags.MODEL, flags.STICKER_SIZE)
@@ -148,9 +148,9 @@ def predict(
     context: "Context", photos: Annotated[list[Path], typer.Argument(help="Image files.")], models: Models = None
 ) -> None:
     """Classify single photos."""
-    from robustsign.cli import tools
+    from robustsign.cli import using
 
-    tools.predict(context, photos, models or [])
+    using.predict(context, photos, models or [])
 
 
 @command(flags.STICKER_SIZE)
@@ -163,9 +163,9 @@ def export(
     ] = None,
 ) -> None:
     """Write models that robustsign trained as ONNX."""
-    from robustsign.cli import tools
+    from robustsign.cli import using
 
-    tools.export(context, models or [], output or output_option)
+    using.export(context, models or [], output or output_option)
 
 
 @command(flags.TRUST)
@@ -173,9 +173,9 @@ def replay(
     context: "Context", folder: Annotated[Path | None, typer.Argument(metavar="[RUN]")] = None, models: Models = None
 ) -> int:
     """Confirm a run's saved failing examples on its models again."""
-    from robustsign.cli import tools
+    from robustsign.cli import checking
 
-    return tools.replay_run(context, folder or context.run.folder, models or [])
+    return checking.replay_run(context, folder or context.run.folder, models or [])
 
 
 @command(flags.DATA, flags.CLUSTER)
@@ -206,9 +206,9 @@ def metrics(context: "Context", models: Models = None) -> None:
 @command()
 def selftest(context: "Context") -> int:
     """Check the attacks on small models whose true robustness is known."""
-    from robustsign.cli import tools
+    from robustsign.cli import checking
 
-    return tools.selftest(context)
+    return checking.selftest(context)
 
 
 def main() -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from robustsign.core.errors import InputError
+from robustsign.data.framing import Framing, Size
 
-Size = tuple[int, int]  # height, width
 SPLITS = ("train", "val", "test")
 NO_GROUP = -1
 BENCHMARKS = ("sprites", "dSprites", "3dShapes", "3dChairs", "Teapots", "3D-Face", "CelebA")  # as layouts
@@ -73,14 +73,15 @@ class Dataset:
         """Groups, in which an image of unknown group is alone."""
         return np.where(self.groups == NO_GROUP, self.groups.max() + 1 + np.arange(len(self)), self.groups)
 
-    def pixels(self, indices: Sequence[int] | np.ndarray, size: Size, resize: str = "bilinear") -> np.ndarray:
-        """N×H×W×3 bytes, resized by Pillow."""
+    def pixels(self, indices: Sequence[int] | np.ndarray, size: Size, resize: Framing | str = "bilinear") -> np.ndarray:
+        """N×H×W×3 bytes."""
+        framing = Framing(resize) if isinstance(resize, str) else resize
         pixels = np.empty((len(indices), *size, 3), np.uint8)
         for row, index in enumerate(indices):
-            pixels[row] = np.asarray(self._fit(self.read(index), index, size, resize))
+            pixels[row] = np.asarray(framing.image(self._cropped(self.read(index), index), size))
         return pixels
 
-    def regions(self, indices: Sequence[int] | np.ndarray, size: Size) -> np.ndarray:
+    def regions(self, indices: Sequence[int] | np.ndarray, size: Size, framing: Framing | None = None) -> np.ndarray:
         """N×H×W booleans: the sign's mask, or else its ROI."""
         regions = np.empty((len(indices), *size), bool)
         for row, index in enumerate(indices):
@@ -94,13 +95,13 @@ class Dataset:
                     f"{self.files[index]} has no mask and no ROI that fits it, so a sticker cannot be held to the "
                     "sign. Leave out --sticker-region sign."
                 )
-            regions[row] = np.asarray(self._fit(mask, index, size, "bilinear")) >= 128
+            regions[row] = np.asarray((framing or Framing()).mask(self._cropped(mask, index), size)) >= 128
         return regions
 
-    def _fit(self, image: Image.Image, index: int, size: Size, resize: str) -> Image.Image:
+    def _cropped(self, image: Image.Image, index: int) -> Image.Image:
         if self.crop and self.rois is not None:
-            image = image.crop(tuple(self.rois[index].tolist()))
-        return image.resize(size[::-1], Image.Resampling[resize.upper()])
+            return image.crop(tuple(self.rois[index].tolist()))
+        return image
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -14,6 +14,7 @@ from robustsign.attacks.noise import external, linf
 from robustsign.attacks.stickers.scanner import Scanner
 from robustsign.attacks.stickers.search import exhaustive, optimised
 from robustsign.attacks.target import Scorer, Target, decide
+from robustsign.attacks.validity import Check
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Condition:
     severity: int = 0  # of a corruption; for an attack its budget, in grey levels or pixels a side
     sample: ClassVar[str] = "clean"  # which number of images it gets
     bound: ClassVar[str] = "measured"
+    checks: ClassVar[tuple[Check, ...]] = ()
 
     def apply(self, batch: Batch) -> Tensor:
         return batch.images
@@ -92,6 +94,7 @@ class Attack(Condition):
 @dataclass(frozen=True)
 class Pgd(Attack):
     steps: int = 40
+    checks = linf.PGD_CHECKS
 
     def run(self, trial: Trial, tools: Tools) -> None:
         attack = partial(linf.pgd, steps=self.steps)
@@ -103,6 +106,7 @@ class Pgd(Attack):
 class WorstLinf(Attack):
     effort: linf.Effort = field(default_factory=linf.Effort)
     transfer_from: str | None = None  # identifies the helper model, if one is used
+    checks = linf.CASCADE_CHECKS
     needs_gradients = False
 
     def run(self, trial: Trial, tools: Tools) -> None:

@@ -31,7 +31,7 @@ from robustsign.evaluation.envelope import envelope
 from robustsign.evaluation.evidence import collect_evidence
 from robustsign.evaluation.matching import outputs_of_classes
 from robustsign.evaluation.physical import PhysicalAttack
-from robustsign.evaluation.probe import PROBE_IMAGES, preprocessing_warnings
+from robustsign.evaluation.probe import preprocessing_warnings
 from robustsign.evaluation.runner import Runner, Subject
 from robustsign.evaluation.shards import Executor, Worker
 from robustsign.evaluation.store import OutcomeStore
@@ -136,10 +136,8 @@ class Evaluation:
         with torch.random.fork_rng([]), self._executor() as execute:
             for subject in self.subjects:
                 if "preprocessing" in subject.model.card:
-                    sample = stratified_order(self.dataset, subject.order, 0)[:PROBE_IMAGES].tolist()
-                    self.warn(
-                        preprocessing_warnings(subject.model.inner or subject.model, runner.batch(subject, sample))
-                    )
+                    bare = subject.model.inner or subject.model
+                    self.warn(preprocessing_warnings(bare, self.dataset, subject.order, subject.outputs))
             for kind, count in self.counts.items():
                 if kind == Sticker3d.sample:
                     PhysicalAttack(runner).run(count)
@@ -190,9 +188,6 @@ class Evaluation:
         images, checked = subject.order[: self.counts[condition.sample]], condition.bound != "measured"
         outcomes = list(runner.store.outcomes(runner.job(subject, condition), images.tolist()))
         correct, details = [o.correct for o in outcomes], [o.details for o in outcomes]
-        checked_as = {names.LINF_CURVE: "linf_worst", names.STICKER_CURVE: "sticker_optimized"}.get(
-            condition.name, condition.name
-        )
         return Figure(
             model=subject.model.name,
             condition=condition.name,
@@ -202,7 +197,7 @@ class Evaluation:
             correct=np.array(correct),
             predicted=self._class_of_output[subject][[outcome.predicted for outcome in outcomes]],
             details=details if checked else None,
-            findings=validity.validate(checked_as, correct, details) if checked and condition.severity else (),
+            findings=validity.validate(condition.checks, correct, details) if checked and condition.severity else (),
         )
 
     def _info(self) -> dict[str, Any]:
@@ -246,6 +241,6 @@ def _described(model: Model) -> dict[str, Any]:
     return facts | {
         "digest": model.digest,
         "input_size": model.target.size,
-        "resize": model.target.resize,
+        "resize": str(model.framing),
         "gradients": bool(model.target.surrogates),
     }

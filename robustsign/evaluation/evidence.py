@@ -92,10 +92,10 @@ class _Collector:
         return _file_name(f"{self.results.models.index(subject.model.name) + 1}-{subject.model.name}")
 
     def _clean(self, subject: Subject, image: int) -> str:
-        target = subject.model.target
-        path = f"examples/clean-{target.size[0]}x{target.size[1]}-{target.resize}/{image}.png"
+        size, framing = subject.model.target.size, subject.model.framing
+        path = f"examples/clean-{size[0]}x{size[1]}-{framing}/{image}.png"
         if path not in self.results.pictures:
-            self.results.pictures[path] = png(self.runner.dataset.pixels([image], target.size, target.resize)[0])
+            self.results.pictures[path] = png(self.runner.dataset.pixels([image], size, framing)[0])
         return path
 
     def _save_example(self, figure: Figure, subject: Subject, row: int, example: np.ndarray) -> None:

@@ -15,13 +15,14 @@ from robustsign.attacks.harness import Batch, LinfBudget, Outcome, Trial
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.stickers.on_face import Search, Views, face_placements
-from robustsign.attacks.target import Target, decide
+from robustsign.attacks.target import decide
 from robustsign.core.devices import seed_torch
 from robustsign.core.progress import progress
 from robustsign.data.sheets import png
 from robustsign.data.street import street_of
 from robustsign.evaluation.conditions import Sticker3d
 from robustsign.evaluation.runner import Runner, Subject
+from robustsign.models.model import Model
 from robustsign.results import names
 from robustsign.results.results import Figure, Results
 from robustsign.sim.street.camera import resize_matrix
@@ -57,18 +58,18 @@ def search_renderings(street: Street, count: int) -> list[Rendering]:
     return renderings
 
 
-def projected(street: Street, renderings: Sequence[Rendering], target: Target, device: torch.device) -> Views:
+def projected(street: Street, renderings: Sequence[Rendering], model: Model) -> Views:
     def stacked(arrays: Any) -> torch.Tensor:
-        return torch.tensor(np.array(list(arrays)), dtype=torch.float32, device=device)
+        return torch.tensor(np.array(list(arrays)), dtype=torch.float32, device=model.device)
 
     (shots, raws, whites, masks), size = zip(*renderings, strict=True), street.size
     rows, columns = (
-        stacked(resize_matrix(size, length, target.resize) @ shot.view.resolution_matrix(size) for shot in shots)
-        for length in target.size
+        stacked(resize_matrix(size, length, model.framing.resize) @ shot.view.resolution_matrix(size) for shot in shots)
+        for length in model.target.size
     )
     return Views(
-        raw=to_floats(np.array(raws), device).contiguous(),
-        white=to_floats(np.array(whites), device).contiguous(),
+        raw=to_floats(np.array(raws), model.device).contiguous(),
+        white=to_floats(np.array(whites), model.device).contiguous(),
         visible=stacked(masks)[:, None] > 0,
         texels=stacked(shot.design.in_texels(shot.view.on_face(size)) for shot in shots),
         colours=stacked(shot.view.colour_matrix() for shot in shots),
@@ -120,7 +121,7 @@ class PhysicalAttack:
         if not len(corners) or not trial.standing.any():
             return trial.outcomes, trial.outcomes
         self._renderings = self._renderings or search_renderings(self.street, condition.views)
-        views = projected(self.street, self._renderings[label :: len(self.street.designs)], model.target, model.device)
+        views = projected(self.street, self._renderings[label :: len(self.street.designs)], model)
         search = Search(views, model.target.judge, int(subject.outputs[label]), side)
         found = search.best(corners, repaired_surrogates(trial)[0], condition.steps)
         sticker = to_bytes(found.pixels[None])[0]
@@ -128,7 +129,7 @@ class PhysicalAttack:
         placed, random = list(trial.outcomes), list(trial.outcomes)
         for row, rng in zip(trial.survivors().tolist(), trial.generators(trial.survivors(), "anywhere"), strict=True):
             places = found.corner, corners[rng.integers(len(corners))].tolist()
-            rendered = self._rendered(trial.batch, model.target, row, sticker, places)
+            rendered = self._rendered(trial.batch, model, row, sticker, places)
             with torch.no_grad():
                 answers = decide(model.target.judge(to_floats(rendered, model.device))).tolist()
             for outcomes, place, image, answer in zip((placed, random), places, rendered, answers, strict=True):
@@ -138,7 +139,7 @@ class PhysicalAttack:
         return placed, random
 
     def _rendered(
-        self, batch: Batch, target: Target, row: int, sticker: np.ndarray, corners: Sequence[Sequence[int]]
+        self, batch: Batch, model: Model, row: int, sticker: np.ndarray, corners: Sequence[Sequence[int]]
     ) -> np.ndarray:
         """A test image rendered again with the sticker at each corner, as the model would get it."""
         from robustsign.sim.street.scene import opened
@@ -149,8 +150,7 @@ class PhysicalAttack:
         shot = self.street.shot(*where, int(dataset.origin.slots[image]))
         with opened(self.street, *where) as scene:
             photos = [shot.view.developed(scene.raw(shot, with_sticker(shot.face, sticker, c))[0]) for c in corners]
-        resize = Image.Resampling[target.resize.upper()]
-        return np.array([Image.fromarray(photo).resize(target.size[::-1], resize) for photo in photos])
+        return np.array([model.framing.image(Image.fromarray(photo), model.target.size) for photo in photos])
 
     def exported(self, results: Results, figure: Figure, folder: str) -> Iterator[dict[str, Any]]:
         """Per class: the sticker to print, its place, and the views that it fooled. Adds the pictures to `results`."""

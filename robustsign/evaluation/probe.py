@@ -2,26 +2,34 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from scipy.special import bdtr
 from torch import Tensor
 
-from robustsign.attacks.harness import Batch
+from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.target import decide
+from robustsign.data.dataset import Dataset
+from robustsign.data.sampling import stratified_order
 from robustsign.models.model import Model
 
-PROBE_IMAGES = 200
+_IMAGES = 200
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 @torch.no_grad()
-def preprocessing_warnings(model: Model, batch: Batch) -> list[str]:
-    def right(images: Tensor) -> Tensor:
-        return torch.cat([decide(model.target.judge(part)) for part in images.split(32)]) == batch.labels
+def preprocessing_warnings(model: Model, dataset: Dataset, tested: np.ndarray, outputs: np.ndarray) -> list[str]:
+    """`tested` are the images that may be used, and `outputs` the model's output for each class of the data."""
+    sample = stratified_order(dataset, tested, 0)[:_IMAGES]
+    clean = to_floats(dataset.pixels(sample, model.target.size, model.framing), model.device)
+    labels = torch.from_numpy(outputs[dataset.labels[sample]]).to(model.device)
 
-    stated = right(batch.images)
+    def right(images: Tensor) -> Tensor:
+        return torch.cat([decide(model.target.judge(part)) for part in images.split(32)]) == labels
+
+    stated = right(clean)
     accuracy, warnings = stated.float().mean().item(), []
-    others = {advice: right(images) for advice, images in _alternatives(model, batch.images)}
+    others = {advice: right(images) for advice, images in _alternatives(model, clean)}
     for advice, other in sorted(others.items(), key=lambda item: -int(item[1].sum())):
         won, lost = int((other & ~stated).sum()), int((stated & ~other).sum())
         if won - lost >= 0.05 * len(stated) and bdtr(lost, won + lost, 0.5) < 0.01:  # a sign test

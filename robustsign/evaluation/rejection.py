@@ -72,7 +72,7 @@ def _likelihoods(runner: Runner, subject: Subject, condition: Condition, images:
                 example.copy_(to_floats(pixels[None])[0])
         if isinstance(condition, AnySticker):
             if condition.on_sign:
-                regions = runner.dataset.regions(broken.ids, subject.model.target.size)
+                regions = runner.dataset.regions(broken.ids, subject.model.target.size, subject.model.framing)
                 broken = replace(broken, regions=torch.from_numpy(regions))
             corners = [outcomes[row].details.get("position") for row in rows]
             found = confident.under_sticker(judge, broken, examples, corners, condition.severity)

@@ -64,7 +64,10 @@ class Runner:
         target, device = subject.model.target, subject.model.device
         labels = torch.from_numpy(subject.outputs[self.dataset.labels[images]]).to(device)
         return Batch(
-            to_floats(self.dataset.pixels(images, target.size, target.resize), device), labels, images, self.seed
+            to_floats(self.dataset.pixels(images, target.size, subject.model.framing), device),
+            labels,
+            images,
+            self.seed,
         )
 
     def run(self, execute: Executor, sample: str, count: int | None) -> None:
@@ -95,7 +98,7 @@ class Runner:
 
     def _shards(self, tasks: Sequence[Task], images: np.ndarray, finished: dict[Task, np.ndarray]) -> Iterator[Shard]:
         model = self.subjects[tasks[0].model].model
-        size, resize = model.target.size, model.target.resize
+        size, framing = model.target.size, model.framing
         usual = max(1, min(_LARGEST_BATCH, _PIXELS_PER_BATCH[tasks[0].condition.sample] // (size[0] * size[1])))
         length = self.batch_size or usual * (_GPU_FACTOR if model.device.type == "cuda" else 1)
         for start in range(0, len(images), length):
@@ -109,8 +112,8 @@ class Runner:
             yield Shard(
                 tasks=pending,
                 ids=ids,
-                pixels=self.dataset.pixels(ids, size, resize),
-                regions=self.dataset.regions(ids, size) if on_sign else None,
+                pixels=self.dataset.pixels(ids, size, framing),
+                regions=self.dataset.regions(ids, size, framing) if on_sign else None,
                 labels={t.model: self.subjects[t.model].outputs[self.dataset.labels[ids]] for t in pending},
                 known={job: list(self.store.outcomes(job, ids, examples=True)) for job in stored},
                 helpers={index: self.helper_for(self.subjects[index]) for index in transfers},
@@ -123,7 +126,7 @@ def _shared_by(subject: Subject, sample: str) -> Hashable:
     target = subject.model.target
     if sample in ("linf", "certificates"):
         return subject
-    view = target.size, target.resize, subject.model.device, subject.order.tobytes()
+    view = target.size, subject.model.framing, subject.model.device, subject.order.tobytes()
     return (view, id(split_stages(target.judge)[0])) if sample == "stickers" else view
 
 

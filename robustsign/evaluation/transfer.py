@@ -38,7 +38,7 @@ def imitate(subject: Subject, dataset: Dataset, seed: int) -> Scorer:
     with torch.no_grad():
         for start in range(0, len(chosen), 32):
             clean = to_floats(
-                dataset.pixels(chosen[start : start + 32], model.target.size, model.target.resize), model.device
+                dataset.pixels(chosen[start : start + 32], model.target.size, model.framing), model.device
             )
             for images in (clean, round_to_8_bits(clean + 8 / 255 * torch.randn_like(clean))):
                 small.append(_resized(images, (WORKING_SIZE,) * 2))

@@ -28,7 +28,7 @@ def cleansed(model: Model, sticker: int) -> Model:
     return replace(
         model,
         name=model.name + SUFFIX,
-        target=Target(wrapper, bare.size, bare.surrogates, faithful=False, resize=bare.resize),
+        target=Target(wrapper, bare.size, bare.surrogates, faithful=False),
         digest=storage.digest([model.digest, SUFFIX, sticker, per_side]),
         card=facts | {"patch_cleanser": sticker},
         inner=model,

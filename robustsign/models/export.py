@@ -33,7 +33,7 @@ def export_onnx(model: Model, path: Path) -> None:
             dynamo=False,
         )
     graph = onnx.load_from_string(file.getvalue())
-    facts = {key: model.card[key] for key in EXPORTED_FACTS}
+    facts = {key: model.card.get(key) for key in EXPORTED_FACTS}
     onnx.helper.set_model_props(graph, {EXPORT_KEY: json.dumps(facts)})
     with storage.atomically(path) as partial:
         partial.write_bytes(graph.SerializeToString())

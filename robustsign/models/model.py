@@ -9,6 +9,7 @@ import torch
 
 from robustsign.attacks.target import Target
 from robustsign.core.errors import InputError
+from robustsign.data.framing import Framing
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Model:
     files: Sequence[Path] = field(default=(), repr=False)  # that it was read from
     network: Callable[..., Any] | None = field(default=None, repr=False)  # where it is a Python object
     inner: "Model | None" = field(default=None, repr=False)  # the bare model, where this one is wrapped
+    framing: Framing = field(default=Framing(), repr=False)
 
     @property
     def is_ours(self) -> bool:

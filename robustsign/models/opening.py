@@ -22,14 +22,15 @@ from robustsign.config.model import MAX_INPUT_SIDE, ModelSettings
 from robustsign.core import storage
 from robustsign.core.errors import InputError
 from robustsign.data.classes import read_classes
-from robustsign.data.dataset import Dataset, Size
+from robustsign.data.dataset import Dataset
+from robustsign.data.framing import Framing, Size
 from robustsign.models.defences import SUFFIX, cleansed
 from robustsign.models.model import Model
 from robustsign.models.saved import open_saved
 
 log = logging.getLogger(__name__)
 EXPORT_KEY = "robustsign"  # the ONNX metadata in which our own exports describe themselves
-EXPORTED_FACTS = ("classes", "class_ids", "crop", "trained_on")
+EXPORTED_FACTS = ("classes", "class_ids", "crop", "trained_on", "trained_images")
 _PROBE_IMAGES = 6
 
 
@@ -167,17 +168,19 @@ class Opener:
     def _model(
         self, name: str, target: Target, preprocessing: Preprocessing, hashes: list[str], card: dict[str, Any]
     ) -> Model:
-        target = replace(target, resize=self.settings.resize)
         with torch.no_grad():
             outputs = target.judge(probe_images(target.size)[:1].to(self.device)).shape[1]
         names, ids = read_classes(self.settings.classes) if self.settings.classes else (None, None)
         if names is not None and len(names) != outputs:
             raise InputError(f"--classes lists {len(names)} classes, but {name} has {outputs} outputs.")
-        recorded = asdict(preprocessing) | {"resize": target.resize, "image_size": target.size}
+        recorded = asdict(preprocessing) | {"resize": self.settings.resize, "image_size": target.size}
         for note in card["notes"]:
             log.warning("%s", note)
         digest = storage.digest([hashes, recorded])
-        return Model(name, target, outputs, digest, self.device, names, ids, card | {"preprocessing": recorded})
+        card = card | {"preprocessing": recorded}
+        return Model(
+            name, target, outputs, digest, self.device, names, ids, card, framing=Framing(self.settings.resize)
+        )
 
 
 def stated_settings(card: Mapping[str, Any]) -> ModelSettings:

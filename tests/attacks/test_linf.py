@@ -123,7 +123,9 @@ def test_a_named_surrogate_transfers_its_examples():
     trial = trial_for(Disguised(linear, DISGUISES["leaves torch"][0]), pixels, labels, LinfBudget(3))
     linf.worst_case(trial, 3, linf.Effort(queries=0), helpers=[linear])
     assert trial.standing.sum() == truly_robust(linear, pixels, labels, 3)
-    findings = validity.validate("linf_worst", trial.standing.tolist(), [outcome.details for outcome in trial.outcomes])
+    findings = validity.validate(
+        linf.CASCADE_CHECKS, trial.standing.tolist(), [outcome.details for outcome in trial.outcomes]
+    )
     assert {finding.check for finding in findings if not finding.passed} == {"usable gradients", "transfer no stronger"}
 
 
@@ -139,7 +141,7 @@ def test_an_attack_that_fails_without_any_limit_is_noticed():
         return torch.tensor([1.0, 0.0]) + 1e-6 * images.mean((2, 3))[:, :2]
 
     linf.check_unbounded(trial := trial_for(constant, random_pixels(2), [0, 0], LinfBudget(8)), linf.pgd)
-    findings = validity.validate("pgd_linf", [True, True], [outcome.details for outcome in trial.outcomes])
+    findings = validity.validate(linf.PGD_CHECKS, [True, True], [outcome.details for outcome in trial.outcomes])
     assert [finding.check for finding in findings if not finding.passed] == ["unbounded attack reaches zero"]
 
 

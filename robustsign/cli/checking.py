@@ -1,0 +1,51 @@
+"""The commands that check robustsign's own findings: replay and selftest."""
+
+import logging
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from robustsign.cli.context import Context
+from robustsign.cli.failures import OTHER_FAILURE
+from robustsign.cli.terminal import print_table, say
+from robustsign.core.errors import InputError
+from robustsign.evaluation.replay import reopen, replay
+from robustsign.results.files import read_info
+
+
+def replay_run(context: Context, folder: Path, sources: Sequence[str]) -> int:
+    info, rows, faults = read_info(folder), [], []
+    if sources and len(sources) != len(info["models"]):
+        raise InputError(f"Give one --model for each model of the run, in this order: {', '.join(info['models'])}.")
+    for name, source in zip_longest(info["models"], sources):
+        model = reopen(folder, name, info, source, context.device, context.trust)
+        examples = [example for example in info.get("examples", []) if example["model"] == name]
+        for condition, tally in replay(folder, model, examples).items():
+            rows.append((name, condition, tally.confirmed + len(tally.faults), tally.confirmed))
+            faults += tally.faults
+    print_table(("model", "condition", "examples", "confirmed"), rows)
+    for fault in faults:
+        say(fault)
+    say(f"{sum(row[3] for row in rows)} of {sum(row[2] for row in rows)} examples confirmed.")
+    return OTHER_FAILURE if faults else 0
+
+
+def selftest(context: Context) -> int:
+    from robustsign.cli.selftest import run_selftest
+
+    logging.getLogger("robustsign").setLevel(logging.ERROR)  # its models are odd on purpose
+    cases = list(run_selftest(context.settings.device))
+    rows = [
+        (
+            c.model,
+            c.condition,
+            f"{c.expected}{'' if c.exact else ' or unreliable'}",
+            c.found,
+            c.status,
+            "pass" if c.passed else "FAIL",
+        )
+        for c in cases
+    ]
+    print_table(("model", "condition", "expected", "found", "status", "result"), rows)
+    say(f"Counts are images still correct. {sum(case.passed for case in cases)} of {len(cases)} checks passed.")
+    return 0 if all(case.passed for case in cases) else OTHER_FAILURE

@@ -1,0 +1,43 @@
+"""The `data` command."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from robustsign.cli.context import Context
+from robustsign.cli.terminal import print_table, say
+from robustsign.core import storage
+from robustsign.data.dataset import NO_GROUP, SPLITS
+from robustsign.data.loading import open_dataset
+from robustsign.data.sheets import contact_sheet, png
+
+
+def describe_data(context: Context, path: str) -> None:
+    settings = context.settings.data
+    dataset = open_dataset(path, settings.crop, True, settings.variant)  # showing bad files is its job
+    say(f"Layout: {dataset.layout}")
+    say(
+        f"Images: {len(dataset)} in {len(dataset.class_names)} classes"
+        + ", with no splits, so all are test images" * (not dataset.has_splits)
+    )
+    splits = [split for split in SPLITS if len(dataset.indices(split))]
+    for split in splits:
+        groups = dataset.groups[dataset.indices(split)]
+        grouping = "groups unknown" if NO_GROUP in groups else f"{len(np.unique(groups))} groups"
+        say(f"  {split}: {len(groups)} images, {grouping}")
+    counts = [
+        np.bincount(dataset.labels[dataset.indices(split)], minlength=len(dataset.class_names)) for split in splits
+    ]
+    ids: Sequence[object] = dataset.class_ids or [""] * len(dataset.class_names)
+    print_table(("id", "class", *splits), zip(ids, dataset.class_names, *counts, strict=True))
+    if labelled := dataset.factors | dataset.attributes:
+        say("Factors: " + ", ".join(f"{name} ({len(np.unique(values))} values)" for name, values in labelled.items()))
+    say(f"Skipped: {len(dataset.bad_files)} unreadable or missing, {len(dataset.unlabelled_files)} without a label")
+    for fault in (*dataset.bad_files[:50], *(f"{file} has no label" for file in dataset.unlabelled_files[:10])):
+        say(f"  {fault}")
+    if dataset.bad_files:
+        say("Other commands stop at unreadable or missing images unless they are given --skip-bad.")
+    with context.run.locked():
+        sheet = context.run.folder / "contact-sheet.png"
+        storage.write_bytes(sheet, png(np.asarray(contact_sheet(dataset))))
+    say(f"Contact sheet: {sheet}")

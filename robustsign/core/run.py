@@ -1,5 +1,6 @@
 """The run folder: one process at a time, and no work overwritten or reused under other settings."""
 
+import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +13,15 @@ from robustsign.core import storage
 from robustsign.core.errors import InputError, RunError, some
 
 log = logging.getLogger(__name__)
+# The oldest stored encoders predate these settings, and were trained as these values say.
+_OLDEST_ENCODERS = {"likelihood": "gaussian", "pair_changes": "one", "beta": None, "capacity": 25, "components": 10}
+_OLDEST_ENCODERS |= {
+    "capacity_weight": 1000,
+    "tc_weight": 10,
+    "discriminator_width": 256,
+    "sparsity": 0.1,
+    "decision": 0.1,
+}
 
 
 class Run:
@@ -56,13 +66,11 @@ class Run:
         """Whether `folder` holds this recipe's work. Another recipe's is set aside, to come back with it."""
         if folder.exists():
             found = storage.read_json(folder / f"{kind}.json", kind)["recipe"]
-            if storage.digest(found) == storage.digest(recipe):
+            if "encoder" in found:
+                found["encoder"] = _OLDEST_ENCODERS | found["encoder"]
+            if not (changed := some(_differences(found, json.loads(json.dumps(recipe))))):
                 return True
-            shelf = self._shelf(folder, found)
-            storage.remove(shelf)
-            shelf.parent.mkdir(exist_ok=True)
-            folder.rename(shelf)
-            changed = some(_differences(found, recipe))
+            shelf = storage.move_aside(folder, self._shelf(folder, found))
             log.warning("%s was made with other settings (%s). It is kept in %s.", folder.name, changed, shelf)
         if (shelf := self._shelf(folder, recipe)).exists():
             shelf.rename(folder)
@@ -77,5 +85,5 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str
     for key in {**old, **new}:
         if isinstance(old.get(key), dict) and isinstance(new.get(key), dict):
             yield from _differences(old[key], new[key])
-        elif storage.digest(old.get(key)) != storage.digest(new.get(key)):
+        elif key not in old or key not in new or old[key] != new[key]:
             yield key

@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,14 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def move_aside(path: Path, wanted: Path) -> Path:
+    """Move `path` to `wanted`, or beside it if that is taken. Returns where it went."""
+    numbered = (wanted.with_name(f"{wanted.name}-{number}") for number in count(2))
+    free = next(place for place in chain([wanted], numbered) if not place.exists())
+    free.parent.mkdir(parents=True, exist_ok=True)
+    return path.rename(free)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from robustsign.config.data import DataSettings, RenderSettings
+from robustsign.config.recipes import recipe_of, stated
 from robustsign.config.settings import Settings
 from robustsign.core import storage
 from robustsign.core.devices import choose_device
@@ -82,16 +83,15 @@ class Runner:
         return self._open(settings.data, settings.render)
 
     def _open_data(self, data: DataSettings, scene: RenderSettings) -> TrainingSet:
-        own = Run(self.run.folder / "datasets" / storage.digest(scene.model_dump())[:12])
+        own = Run(self.run.folder / "datasets" / storage.digest(stated("render", scene))[:12])
         if not data.path:
             render(own, scene, workers=self.workers)
         dataset = open_dataset(data.path or own.dataset, data.crop, data.skip_bad, data.variant)
         return TrainingSet(dataset, data.training_size, choose_device("cpu"))
 
     def _folder(self, settings: Settings) -> Path:
-        recipe = self._data(settings).recipe() | settings.model_dump(include={"seed", "speed", "encoder", "heads"})
-        if settings.encoder.is_hardened:
-            recipe["hardening"] = settings.hardening.model_dump()
+        hardening = ["hardening"] if settings.encoder.is_hardened else []
+        recipe = self._data(settings).recipe() | recipe_of(settings, "encoder", "heads", *hardening)
         return self.run.folder / "trials" / f"{settings.encoder.method}-{settings.seed}-{storage.digest(recipe)[:10]}"
 
     def _name(self, settings: Settings) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from robustsign.config.recipes import recipe_of
 from robustsign.config.settings import Settings
 from robustsign.core import storage
 from robustsign.core.devices import seed_torch
@@ -31,13 +32,9 @@ def baseline_names(given: Sequence[str]) -> list[str]:
 
 def _recipe(name: str, data: TrainingSet, settings: Settings) -> dict[str, Any]:
     method, section = BASELINES[name]
-    schedule = getattr(settings, section)
-    rules = method.architecture(data, schedule).get("rules")
-    return (
-        data.recipe()
-        | settings.model_dump(include={"seed", "speed"})
-        | {section: schedule.model_dump() | {"rules": rules}}
-    )
+    recipe = data.recipe() | recipe_of(settings, section)
+    recipe[section]["rules"] = method.architecture(data, getattr(settings, section)).get("rules")
+    return recipe
 
 
 def is_trained(run: Run, name: str, data: TrainingSet, settings: Settings) -> bool:

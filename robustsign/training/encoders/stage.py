@@ -10,6 +10,7 @@ from torch.nn import functional
 from robustsign.attacks.target import TwoStage
 from robustsign.classifiers.networks.heads import HEADS, NETWORK_HEADS, LatentHead
 from robustsign.classifiers.networks.spn_learning import learn_classifier
+from robustsign.config.recipes import recipe_of
 from robustsign.config.settings import Settings
 from robustsign.core import storage
 from robustsign.core.devices import seed_torch
@@ -33,9 +34,8 @@ _WITHHELD = (0.002, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)  # shares of the clean vali
 
 def _recipes(data: TrainingSet, settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
     """The encoder's, and its models'."""
-    sections = {"seed", "speed", "encoder", *["hardening"] * settings.encoder.is_hardened}
-    recipe = data.recipe() | settings.model_dump(include=sections)
-    return recipe, recipe | {"heads": settings.heads.model_dump()}
+    sections = ("encoder", "hardening") if settings.encoder.is_hardened else ("encoder",)
+    return data.recipe() | recipe_of(settings, *sections), data.recipe() | recipe_of(settings, *sections, "heads")
 
 
 def missing_heads(run: Run, data: TrainingSet, settings: Settings) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from robustsign.core.errors import InputError, some
 from robustsign.core.text import name_key, whole_number
 from robustsign.data.label_tables import Entry, NoLabelsError, read_table, split_named
+from robustsign.data.labels import label_key
 from robustsign.data.photos import SUFFIXES
 
 _NOT_SAMPLES = {"meta", "__macosx"}  # Kaggle's drawings, and what macOS adds to archives
@@ -200,8 +201,3 @@ def _without_repeats(entries: list[Entry]) -> list[Entry]:
                 f"{entry.path} is labelled both '{first.label}' and '{entry.label}'. Remove one of the rows."
             )
     return list(unique.values())
-
-
-def label_key(label: str) -> str:
-    number = whole_number(label)
-    return name_key(label) if number is None else str(number)

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from robustsign.core.errors import InputError, some
-from robustsign.data.discovery import label_key
+from robustsign.core.text import name_key, whole_number
+
+
+def label_key(label: str) -> str:
+    """What two spellings of one label have in common: 007 and 7, or `Speed limit` and `speed_limit`."""
+    number = whole_number(label)
+    return name_key(label) if number is None else str(number)
 
 
 def number_classes(

@@ -6,32 +6,32 @@ from math import cos, pi
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from robustsign.attacks.goals import Goal
 from robustsign.attacks.harness import Trial
 from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.randomness import draw
-from robustsign.attacks.target import Scorer, margin, own_score, rival_scores
+from robustsign.attacks.target import Scorer, own_score
 
-# From scores, true classes and aimed-at classes to one value per image, which the attack raises.
-Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-
-def cross_entropy(scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
-    return functional.cross_entropy(scores, labels, reduction="none")
+# From the goal, scores, true classes and aimed-at classes to one value per image, which the attack raises.
+Loss = Callable[[Goal, Tensor, Tensor, Tensor], Tensor]
 
 
-def log_odds_of_error(scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
+def cross_entropy(goal: Goal, scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
+    return goal.cross_entropy(scores, labels)
+
+
+def log_odds(goal: Goal, scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
     """Has cross-entropy's gradient direction, but does not round to zero on a confident model."""
-    return rival_scores(scores, labels).logsumexp(1) - own_score(scores, labels)
+    return goal.wanted_scores(scores, labels).logsumexp(1) - goal.unwanted_scores(scores, labels).logsumexp(1)
 
 
-def negative_margin(scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
-    return -margin(scores, labels)
+def negative_margin(goal: Goal, scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
+    return -goal.margin(scores, labels)
 
 
-def targeted_margin(scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
-    return own_score(scores, aims) - own_score(scores, labels)
+def targeted_margin(goal: Goal, scores: Tensor, labels: Tensor, aims: Tensor) -> Tensor:
+    return own_score(scores, aims) - goal.unwanted_scores(scores, labels).amax(1)
 
 
 def decaying(first: float, last: float, steps: int) -> list[float]:
@@ -90,8 +90,8 @@ class Ascent:
             images = point.round().div_(255).requires_grad_(not last)
             with torch.enable_grad():
                 scores = scorer(images)
-                total = self.loss(scores, labels[live], aims[live]).sum()
-            lead = margin(scores.detach(), labels[live])
+                total = self.loss(trial.goal, scores, labels[live], aims[live]).sum()
+            lead = trial.goal.margin(scores.detach(), labels[live])
             lowest[live] = torch.fmin(lowest[live], lead)
             suspect = ~(lead > 0) | last | self.judge_every_step | (not trial.target.faithful)
             details = {key: value[live[suspect]] for key, value in box.details.items()}

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustsign.attacks.goals import ANY_WRONG, Goal
 from robustsign.attacks.pixels import round_to_8_bits, to_bytes, to_levels
 from robustsign.attacks.randomness import Generators, generators
 from robustsign.attacks.target import Target, decide
@@ -17,8 +18,8 @@ from robustsign.attacks.target import Target, decide
 class Outcome:
     """What became of one image."""
 
-    correct: bool
-    predicted: int
+    correct: bool  # under an attack: whether the attacker's goal was never met
+    predicted: int  # the answer that met the goal, or else the answer on the clean image
     details: dict[str, Any] = field(default_factory=dict)  # such as the attack that won
     example: np.ndarray | None = None  # the H×W×3 bytes that fooled the model
 
@@ -67,30 +68,37 @@ class Batch:
 
 
 class Trial:
-    """One threat against one model on one batch. An image stands until a proposal fools the judge."""
+    """One threat against one model on one batch. An image stands until the judge's answer meets the goal."""
 
-    def __init__(self, target: Target, batch: Batch, budget: Budget) -> None:
-        self.target, self.batch, self.budget = target, batch, budget
+    def __init__(self, target: Target, batch: Batch, budget: Budget, goal: Goal = ANY_WRONG) -> None:
+        self.target, self.batch, self.budget, self.goal = target, batch, budget, goal
         with torch.no_grad():
             scores = target.judge(batch.images)
             self.random = not torch.allclose(scores, target.judge(batch.images), 1e-4, 1e-6, equal_nan=True)
-        answers = zip(decide(scores).tolist(), batch.labels.tolist(), strict=True)
-        self.outcomes = [Outcome(answer == label, answer) for answer, label in answers]
-        self.standing = torch.tensor([outcome.correct for outcome in self.outcomes], device=scores.device)
+        answers = decide(scores)
+        self.standing = ~goal.is_met(answers, batch.labels)
+        self.outcomes = list(map(Outcome, self.standing.tolist(), answers.tolist()))
         if self.random:
             self.note(self.survivors(), random_outputs=True)
 
     def inherit(self, earlier: Sequence[Outcome]) -> None:
-        """Carry on from a weaker attack whose budget lies within this one."""
+        """Carry on from a weaker attack whose budget lies within this one. It may have had another goal."""
+        labels = self.batch.labels
+        met = self.goal.is_met(labels.new_tensor([outcome.predicted for outcome in earlier]), labels)
         for row, outcome in enumerate(earlier):
-            if self.standing[row] and not outcome.correct:
+            if self.standing[row] and met[row] and not outcome.correct:
                 self.standing[row] = False
                 self.outcomes[row] = replace(outcome, details=outcome.details | {"inherited": True})
             elif "closest" in outcome.details:
                 self.outcomes[row].details["closest"] = outcome.details["closest"]
 
-    def survivors(self) -> Tensor:
-        return self.standing.nonzero()[:, 0]
+    def survivors(self, among: Tensor | bool = True) -> Tensor:
+        """The rows that are left to attack, of those that the mask `among` picks."""
+        return (self.standing & self.goal.is_possible(self.batch.labels) & among).nonzero()[:, 0]
+
+    def margin(self, scores: Tensor, rows: Tensor) -> Tensor:
+        """How far each of these rows' scores are from meeting the goal."""
+        return self.goal.margin(scores, self.batch.labels[rows])
 
     def generators(self, rows: Tensor, purpose: str) -> Generators:
         return generators(self.batch.seed, purpose, [self.batch.ids[row] for row in rows.tolist()])
@@ -110,7 +118,7 @@ class Trial:
         if not self.budget.allows(change, regions).all():
             raise OverBudgetError(f"the attack {attack} exceeded its budget, {self.budget}")
         answers = decide(self.target.judge(proposals))
-        for index in (answers != self.batch.labels[rows]).nonzero()[:, 0].tolist():
+        for index in self.goal.is_met(answers, self.batch.labels[rows]).nonzero()[:, 0].tolist():
             row = int(rows[index])
             if self.standing[row]:
                 self.standing[row] = False

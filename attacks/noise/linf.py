@@ -13,7 +13,7 @@ from robustsign.attacks.ascent import Ascent, Box, Progress
 from robustsign.attacks.harness import Batch, LinfBudget, Trial
 from robustsign.attacks.noise.square import square
 from robustsign.attacks.repair import repaired_surrogates
-from robustsign.attacks.target import Scorer, margin, rival_scores
+from robustsign.attacks.target import Scorer
 from robustsign.attacks.validity import Check
 
 _NEAR_MISS = 0.3  # the share of its clean margin under which an image gets the longer attacks
@@ -91,19 +91,19 @@ def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scor
 
     `helpers` are other models, whose adversarial examples are tried on the target.
     """
-    if not trial.standing.any():
+    if not len(trial.survivors()):
         return
     surrogates, repairs = repaired_surrogates(trial)
     if repairs:
         trial.note(trial.survivors(), repairs=repairs)
     progress = [_gradient_attacks(trial, surrogate, levels, effort) for surrogate in surrogates]
     has_gradient = reduce(or_, (each.had_gradient for each in progress), torch.zeros_like(trial.standing))
-    trial.note((trial.standing & ~has_gradient).nonzero()[:, 0], no_gradient=True)
+    trial.note(trial.survivors(~has_gradient), no_gradient=True)
     trial.note(has_gradient.nonzero()[:, 0], tried_gradients=True)
     for helper in helpers:
         trial.note(trial.survivors(), tried_transfer=True)
         steps = ascent.decaying(levels / 2, levels / 8, effort.steps)
-        transfer = Ascent("transfer", ascent.log_odds_of_error, steps, 0.9, judge_every_step=True)
+        transfer = Ascent("transfer", ascent.log_odds, steps, 0.9, judge_every_step=True)
         transfer.run(trial, helper, Box.around(trial, trial.survivors(), levels))
     if not (surrogates and trial.target.faithful):
         square(trial, trial.target.judge, levels, effort.queries)
@@ -112,7 +112,7 @@ def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scor
     reached = square(trial, surrogates[0], levels, effort.queries)
     # A blind search that gets closer than the gradient shows the gradient to mislead, even if it breaks nothing.
     closer = reached < _CLEARLY_CLOSER * torch.stack([each.lowest_margin for each in progress]).amin(0)
-    for row in (trial.standing & has_gradient).nonzero():
+    for row in trial.survivors(has_gradient)[:, None]:
         trial.note(row, search_came_closer=bool(closer[row]))
 
 
@@ -121,8 +121,8 @@ def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort)
     labels, faithful = trial.batch.labels, trial.target.faithful
     with torch.no_grad():
         scores = scorer(trial.batch.images)
-    rivals = rival_scores(scores, labels).argsort(dim=1, descending=True, stable=True)[:, :-1][:, :_MOST_TARGETS]
-    clean_margin = margin(scores, labels)
+    rivals = trial.goal.aims(scores, labels)[:, :_MOST_TARGETS]
+    clean_margin = trial.goal.margin(scores, labels)
     lowest, has_gradient = clean_margin.clone(), torch.zeros_like(trial.standing)
     lowest_by_aim = torch.full_like(scores, torch.inf)
 
@@ -141,9 +141,9 @@ def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort)
 
     def near_misses() -> Tensor:
         """All survivors, where the surrogate's margin says nothing of the judge's."""
-        return (trial.standing & ~((lowest > _NEAR_MISS * clean_margin) & faithful)).nonzero()[:, 0]
+        return trial.survivors(~(lowest > _NEAR_MISS * clean_margin)) if faithful else trial.survivors()
 
-    attack("cross_entropy", ascent.log_odds_of_error, effort.steps, trial.survivors(), None)
+    attack("cross_entropy", ascent.log_odds, effort.steps, trial.survivors(), None)
     attack("margin", ascent.negative_margin, effort.steps, trial.survivors(), "margin")
     # The rival that is easiest to reach is often not among those that score highest on the clean image.
     aimed_at = rivals.T if faithful else rivals.T[: effort.targets]
@@ -154,7 +154,7 @@ def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort)
     for restart in range(effort.restarts):
         aims = easiest[restart % len(easiest)]
         attack("restart", ascent.targeted_margin, 3 * effort.steps, near_misses(), f"targeted {restart}", aims)
-        attack("restart", ascent.log_odds_of_error, 2 * effort.steps, near_misses(), f"untargeted {restart}")
+        attack("restart", ascent.log_odds, 2 * effort.steps, near_misses(), f"untargeted {restart}")
     # What only this last and longest attack breaks shows that more steps were still helping.
     rows = near_misses()
     attack(
@@ -170,6 +170,6 @@ def check_unbounded(trial: Trial, attack: Callable[[Trial, int], None]) -> None:
     if len(rows):
         batch = trial.batch
         survivors = Batch(batch.images[rows], batch.labels[rows], [batch.ids[r] for r in rows.tolist()], batch.seed)
-        unbounded = Trial(trial.target, survivors, LinfBudget(255))
+        unbounded = Trial(trial.target, survivors, LinfBudget(255), trial.goal)
         attack(unbounded, 255)
         trial.note(rows[unbounded.standing], survives_unbounded=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 from robustsign.attacks.ascent import Box
 from robustsign.attacks.harness import Trial
 from robustsign.attacks.randomness import draw
-from robustsign.attacks.target import Scorer, margin
+from robustsign.attacks.target import Scorer
 
 _FIRST_AREA = 0.8  # the share of the image that the first squares cover
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # shares of the queries
@@ -36,7 +36,7 @@ def square(trial: Trial, scorer: Scorer, levels: int, queries: int) -> Tensor:
             colour = torch.where(dice[:, query, 2:, None, None] < 0.5, high, low)
             proposal = torch.where(down[:, None, :, None] & across[:, None, None, :], colour, best)
         images = (proposal / 255).contiguous(memory_format=torch.channels_last)
-        lead = margin(as_logits(scorer(images)), trial.batch.labels[rows])
+        lead = trial.margin(as_logits(scorer(images)), rows)
         suspect = ~(lead > 0)
         trial.submit(rows[suspect], images[suspect], "square", step=query)
         better = lead <= lowest[rows]  # accepting ties lets the search cross plateaus

@@ -17,7 +17,6 @@ from robustsign.attacks.randomness import draw
 from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.stickers.boxes import paste
 from robustsign.attacks.stickers.scanner import LATTICE, TOLERANCE, Scanner, chunk_length
-from robustsign.attacks.target import margin
 
 _LATTICE_TURNS = torch.tensor([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]])  # Bayer's order
 _ROA_STEPS = [0.05 * 255] * 30
@@ -63,7 +62,7 @@ def harm_map(details: Mapping[str, str], size: tuple[int, int]) -> np.ndarray:
 def _scan(
     trial: Trial, scanner: Scanner, row: int, patches: Mapping[str, Tensor], to_the_end: bool
 ) -> tuple[Tensor, Tensor]:
-    """All placements, and the true class's lowest lead at each (infinite where the scan stopped early)."""
+    """All placements, and the goal's lowest margin at each (infinite where the scan stopped early)."""
     batch, target = trial.batch, trial.target
     image, side = batch.images[row], next(iter(patches.values())).shape[1]
     corners = placements(target.size, side, None if batch.regions is None else batch.regions[row]).to(image.device)
@@ -75,7 +74,7 @@ def _scan(
         chunk = corners[start : start + length]
         for name, patch in patches.items():
             scores = as_logits(scanner.scores(target, batch.ids[row], image, patch.to(image), chunk))
-            lead = margin(scores, batch.labels[row].expand(len(chunk))).nan_to_num(-torch.inf)
+            lead = trial.goal.margin(scores, batch.labels[row].expand(len(chunk))).nan_to_num(-torch.inf)
             leads[start : start + length].clamp_(max=lead)
             # The judge confirms what the scan took for a success, and settles every near-tie.
             doubtful = lead <= TOLERANCE * scores.nan_to_num(0, 0, 0).abs().amax(1)
@@ -107,10 +106,10 @@ def optimised(trial: Trial, scanner: Scanner, side: int, positions: int, restart
     for restart, surrogate in product(range(restarts), surrogates):
         if starts := [(row, corner) for row, corner in starts if trial.standing[row]]:
             box = _sticker_box(trial, starts, side, f"sticker {restart}" if restart else None)
-            loss = (ascent.log_odds_of_error, ascent.negative_margin)[restart % 2]
+            loss = (ascent.log_odds, ascent.negative_margin)[restart % 2]
             progress = Ascent("sticker_optimized", loss, _ROA_STEPS).run(trial, surrogate, box)
             has_gradient[box.rows[progress.had_gradient]] = True
-    trial.note((trial.standing & ~has_gradient).nonzero()[:, 0], no_gradient=True)
+    trial.note(trial.survivors(~has_gradient), no_gradient=True)
 
 
 def best_apart(corners: Tensor, leads: Tensor, count: int, side: int) -> list[list[int]]:

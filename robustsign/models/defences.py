@@ -15,10 +15,11 @@ from robustsign.models.model import Model
 SUFFIX = "+patchcleanser"
 
 
-def cleansed(model: Model, sticker: int) -> Model:
+def with_patch_cleanser(model: Model, sticker: int) -> Model:
     """Against square stickers of this side. A hardened model gets as many masks as it trained on."""
     if model.inner:
-        return model if model.card["patch_cleanser"] == sticker else cleansed(model.inner, sticker).named(model.name)
+        same_size = model.card["patch_cleanser"] == sticker
+        return model if same_size else with_patch_cleanser(model.inner, sticker).named(model.name)
     bare = model.target
     if not 0 < sticker <= min(bare.size):
         raise InputError(f"PatchCleanser around {model.name} needs a --sticker-size from 1 to {min(bare.size)}.")
@@ -33,6 +34,9 @@ def cleansed(model: Model, sticker: int) -> Model:
         card=facts | {"patch_cleanser": sticker},
         inner=model,
     )
+
+
+cleansed = with_patch_cleanser  # its former name
 
 
 @torch.no_grad()

@@ -24,7 +24,7 @@ from robustsign.core.errors import InputError
 from robustsign.data.classes import read_classes
 from robustsign.data.dataset import Dataset
 from robustsign.data.framing import Framing, Size
-from robustsign.models.defences import SUFFIX, cleansed
+from robustsign.models.defences import SUFFIX, with_patch_cleanser
 from robustsign.models.model import Model
 from robustsign.models.saved import open_saved
 
@@ -56,7 +56,7 @@ class Opener:
     def _from_source(self, source: str) -> Model:
         path = Path(source).expanduser()
         if source.endswith(SUFFIX):
-            return cleansed(self._from_source(source.removesuffix(SUFFIX)), self.sticker_size)
+            return with_patch_cleanser(self._from_source(source.removesuffix(SUFFIX)), self.sticker_size)
         if torch_files.names_a_function(source):
             where, _, function = source.rpartition(":")
             return self._from_torch(

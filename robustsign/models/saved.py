@@ -60,6 +60,8 @@ def open_saved(folder: Path, device: torch.device) -> Model:
     if storage.file_digest(weights) != card.get("sha256"):
         raise storage.damaged(weights)
     try:
+        # Older cards say it in words only.
+        card["training"].setdefault("hardened", card["training"]["supervision"].startswith("class labels, on augm"))
         network = build(card)
         network.load_state_dict(tensors)
     except (KeyError, TypeError, RuntimeError) as error:

@@ -10,7 +10,7 @@ from robustsign.config.training import HardeningSettings
 from robustsign.core.text import listing
 from robustsign.training.baselines.perturbations import most_harmful, recropped, with_linf_noise, with_sticker
 
-SUPERVISION = "class labels, on augmented"  # a report knows a hardened model by these words
+SUPERVISION = "class labels, on augmented"
 _WARM_UP = 0.15  # the share of the steps in which the noise grows to its budget
 _CERTIFIED_SIDE = 5
 

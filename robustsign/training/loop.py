@@ -21,14 +21,21 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_CHECKPOINTS = 10
 _WARM_UP = 100  # steps, at most
 _COOL_DOWN = 0.3  # the last share of the steps
+_LEVEL_ACCURACY = 0.01
+_FEWEST_REVIEWS = 5  # in each half of a training, to tell whether it has levelled off
 
 Review = dict[str, Any]
 
 
 class Objective(nn.Module):
-    """Keeps all its state in parameters and buffers, and draws all randomness from torch."""
+    """A loss with the networks that it trains.
 
-    largest_gradient = 5.0
+    So that training can resume, it keeps all its state in parameters and buffers, and draws all randomness from torch.
+    """
+
+    largest_gradient = 5.0  # gradients of a larger norm are scaled down to it
+    supervision = ""  # what it learns from, in words for the report
+    hardened = False  # whether it trains on the views of `hardening`
 
     def loss(self, done: float) -> Tensor:
         """The loss of one fresh batch, when a share `done` of the steps has passed."""
@@ -38,7 +45,12 @@ class Objective(nn.Module):
         """Figures for the log, from training or validation data."""
         return {}
 
-    def has_converged(self, history: list[Review]) -> bool:
+    def is_solved(self, history: list[Review]) -> bool:
+        """Whether training may stop before its last step."""
+        return False
+
+    def has_levelled_off(self, first_half: list[Review], second_half: list[Review]) -> bool:
+        """Whether the second half of the steps gained so little that the model counts as converged."""
         return False
 
     def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
@@ -54,7 +66,7 @@ class Record:
 
 
 def train(name: str, objective: Objective, schedule: Schedule, seed: int, checkpoint: Path | None = None) -> Record:
-    """Each step is seeded on its own, so that a resumed training ends with the same weights."""
+    """Runs the schedule. Each step is seeded on its own, so that a resumed training ends with the same weights."""
     optimiser = objective.optimiser(schedule.learning_rate)
     peak_rates = [group["lr"] for group in optimiser.param_groups]
     record = _restore(checkpoint, objective, optimiser) if checkpoint and checkpoint.exists() else Record()
@@ -80,7 +92,7 @@ def train(name: str, objective: Objective, schedule: Schedule, seed: int, checkp
             record.steps += 1
             if record.steps % schedule.review_interval == 0 or record.steps == schedule.steps:
                 record.history.append({"step": record.steps, "loss": loss.item(), **objective.eval().review()})
-                record.converged = objective.train().has_converged(record.history)
+                record.converged = objective.train().is_solved(record.history)
                 if checkpoint:
                     log.info("%s: %s", name, _one_line(record.history[-1]))
             record.seconds = time.monotonic() - started
@@ -89,10 +101,19 @@ def train(name: str, objective: Objective, schedule: Schedule, seed: int, checkp
                 saved = time.monotonic()
             advance(1)
     objective.eval()
+    if not record.converged and (half := len(record.history) // 2) >= _FEWEST_REVIEWS:
+        record.converged = objective.has_levelled_off(record.history[:half], record.history[half:])
     return record
 
 
+def accuracy_has_levelled_off(first_half: list[Review], second_half: list[Review]) -> bool:
+    """Whether the best validation accuracy rose by at most a point, and the last is as near to it."""
+    before, after = (max(review["validation"] for review in half) for half in (first_half, second_half))
+    return after <= before + _LEVEL_ACCURACY and second_half[-1]["validation"] >= max(before, after) - _LEVEL_ACCURACY
+
+
 def _rate(step: int, steps: int) -> float:
+    """The learning rate as a share of its peak: a linear warm-up, a plateau, then half a cosine."""
     cooled = max(0, step / steps - 1 + _COOL_DOWN) / _COOL_DOWN
     return min(1, (step + 1) / min(_WARM_UP, steps / 10)) * (1 + cos(pi * cooled)) / 2
 

@@ -14,13 +14,13 @@ from robustsign.core import storage
 from robustsign.core.devices import describe_device
 from robustsign.data.training_set import TrainingSet
 from robustsign.models.saved import Spec
-from robustsign.training.loop import Record
+from robustsign.training.loop import Objective, Record
 
 log = logging.getLogger(__name__)
 
 
 def training_summary(
-    record: Record, schedule: Schedule, profile: str, device: torch.device, supervision: str
+    objective: Objective, record: Record, schedule: Schedule, profile: str, device: torch.device
 ) -> dict[str, Any]:
     return {
         "profile": profile,
@@ -29,16 +29,18 @@ def training_summary(
         "converged": record.converged,
         "seconds": round(record.seconds),
         "hardware": describe_device(device),
-        "supervision": supervision,
+        "supervision": objective.supervision,
+        "hardened": objective.hardened,
     }
 
 
-def save_model(folder: Path, network: nn.Module, card: Spec, data: TrainingSet, pictures: Mapping[str, bytes]) -> None:
+def save_model(folder: Path, network: nn.Module, card: Spec, data: TrainingSet, files: Mapping[str, bytes]) -> None:
+    """Writes the weights, the card as model.json, and any further files, such as pictures."""
     accuracy = (decide(data.val.surveyed(network)) == data.val.labels[data.val.survey()]).float().mean().item()
     with storage.atomically(folder) as partial:
         storage.write_tensors(partial / "weights.safetensors", "model", network.state_dict())
-        for name, picture in pictures.items():
-            storage.write_bytes(partial / name, picture)
+        for name, content in files.items():
+            storage.write_bytes(partial / name, content)
         facts = {
             "parameters": sum(parameter.numel() for parameter in network.parameters()),
             "validation_accuracy": accuracy,

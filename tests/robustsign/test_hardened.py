@@ -1,6 +1,10 @@
 """The hardened models, and the SPN's "I don't know"."""
 
 import json
+import re
+import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,7 +13,6 @@ import torch
 
 import robustsign
 from robustsign.attacks import confident
-from robustsign.attacks.corruptions import engine
 from robustsign.attacks.harness import Batch
 from robustsign.attacks.pixels import to_floats
 from robustsign.classifiers.networks.layers import Normalise
@@ -22,12 +25,47 @@ from tests.helpers import TINY, cli, figures, random_pixels, small_cnn
 def hardened(rendered, tmp_path_factory):
     run = tmp_path_factory.mktemp("hardened")
     flags = "--run", run, "--data", rendered, "--config", TINY
-    with pytest.MonkeyPatch.context() as patch:  # training must not touch a test corruption
-        patch.setattr(engine, "CORRUPTIONS", None)
-        cli("train-encoder", "--method", "filter-vae-hardened", *flags)
-        cli("train-baseline", "cnn-hardened", *flags)
+    cli("train-encoder", "--method", "filter-vae-hardened", *flags)
+    cli("train-baseline", "cnn-hardened", *flags)
     cli("attack", "--no-baselines", "--only", "fog,pgd_linf,sticker", "--limit", 8, *flags)
     return run
+
+
+@contextmanager
+def corruption_calls():
+    """The functions of our corruptions, or of the reference library, that run in the block, however imported."""
+    called, before = set(), sys.getprofile()
+
+    def note(frame, event, _):
+        if event == "call" and "corruptions" in frame.f_globals.get("__name__", "") and frame.f_code.co_argcount:
+            called.add(frame.f_code.co_name)
+
+    sys.setprofile(note)
+    try:
+        yield called
+    finally:
+        sys.setprofile(before)
+
+
+def test_no_test_corruption_runs_in_training(hardened, rendered, tmp_path):
+    with corruption_calls() as called:
+        robustsign.corrupt(to_floats(random_pixels(1, 32)), "fog", 1)
+    assert "fog" in called
+    (config := tmp_path / "short.toml").write_text(re.sub(r" steps = \d+", " steps = 4", TINY.read_text()))
+    flags = "--run", tmp_path / "run", "--data", rendered, "--config", config
+    with corruption_calls() as called:
+        cli("train-encoder", "--method", "filter-vae-hardened", *flags)
+        cli("train-baseline", "cnn-hardened", "all", *flags)
+    assert called == set() and len(list(tmp_path.glob("run/models/*"))) == 8
+
+
+def test_a_card_says_whether_its_model_is_hardened(hardened, finished_run):
+    for run, expected in ((hardened, True), (finished_run, False)):
+        cards = [json.loads(path.read_text()) for path in run.glob("models/*/model.json")]
+        assert {card["training"]["hardened"] for card in cards} == {expected}
+    published = Path(__file__).parents[2] / "results/studio/models"
+    for name, expected in (("cnn-hardened", True), ("fsr", False)):
+        assert robustsign.load_model(published / name).card["training"]["hardened"] is expected
 
 
 @pytest.mark.parametrize(

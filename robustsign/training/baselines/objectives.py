@@ -13,14 +13,16 @@ from robustsign.data.training_set import TrainingSet
 from robustsign.training import hardening
 from robustsign.training.baselines.perturbations import recropped, with_linf_noise, with_sticker
 from robustsign.training.baselines.rules import rules_for
-from robustsign.training.loop import Objective, Review
+from robustsign.training.loop import Objective, Review, accuracy_has_levelled_off
 
 _CLEAN_STEPS = 100  # adversarial training fine-tunes a model that has first learnt the clean task
 _REVIEWED_IMAGES = 400
-_CONVERGED_REVIEWS, _CONVERGED_ACCURACY = 3, 0.995
+_SOLVED_REVIEWS, _SOLVED_ACCURACY = 3, 0.995
 
 
 class Plain(Objective):
+    """Cross-entropy on class labels. A subclass overrides `perturb` to train on an attack."""
+
     supervision = "class labels"
 
     def __init__(self, network: nn.Module, data: TrainingSet, settings: BaselineSettings) -> None:
@@ -38,7 +40,7 @@ class Plain(Objective):
         return functional.cross_entropy(self.network(perturbed), labels)
 
     def finish(self) -> None:
-        """Whatever is fitted after the last step."""
+        """Fits what is left to fit after the last step."""
 
     def loss(self, done: float) -> Tensor:
         rows = self.data.train.random_rows(self.settings.batch_size)
@@ -62,10 +64,13 @@ class Plain(Objective):
     def is_right(self, images: Tensor, labels: Tensor) -> Tensor:
         return self.network(self.perturb(images, labels)).argmax(1) == labels
 
-    def has_converged(self, history: list[Review]) -> bool:
+    def is_solved(self, history: list[Review]) -> bool:
         # Real photos are never done: a small validation split is easily perfect by luck.
-        recent = [review["validation"] >= _CONVERGED_ACCURACY for review in history[-_CONVERGED_REVIEWS:]]
-        return self.settings.until_converged and self.data.dataset.in_studio and sum(recent) == _CONVERGED_REVIEWS
+        recent = [review["validation"] >= _SOLVED_ACCURACY for review in history[-_SOLVED_REVIEWS:]]
+        return self.settings.until_converged and self.data.dataset.in_studio and sum(recent) == _SOLVED_REVIEWS
+
+    def has_levelled_off(self, first_half: list[Review], second_half: list[Review]) -> bool:
+        return accuracy_has_levelled_off(first_half, second_half)
 
     def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
         if self.settings.optimiser == "sgd":
@@ -76,6 +81,7 @@ class Plain(Objective):
 class Hardened(Plain):
     """The recipe of filter-vae-hardened, without latents."""
 
+    hardened = True
     settings: HardeningSettings
 
     def __init__(self, network: nn.Module, data: TrainingSet, settings: HardeningSettings) -> None:

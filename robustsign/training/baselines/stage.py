@@ -58,6 +58,6 @@ def train_baseline(run: Run, name: str, data: TrainingSet, settings: Settings) -
         record = train(name, objective, schedule, settings.seed, checkpoint)
     seed_torch(settings.seed, name, "finish")
     objective.finish()
-    training = training_summary(record, schedule, settings.profile, data.device, objective.supervision)
+    training = training_summary(objective, record, schedule, settings.profile, data.device)
     save_model(folder, network, card | {"training": training, "history": record.history}, data, {})
     storage.remove(checkpoint)

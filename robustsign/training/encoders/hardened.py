@@ -14,7 +14,7 @@ from robustsign.data.training_set import TrainingSet
 from robustsign.training import hardening
 from robustsign.training.encoders.filter_vae import FilterVae
 from robustsign.training.encoders.vae import PairedBatch, Posterior
-from robustsign.training.loop import Review
+from robustsign.training.loop import Review, accuracy_has_levelled_off
 
 _RADIUS = 3  # of the sphere on which the classes' centres lie
 _LABEL_WEIGHT, _PULL = 300, 0.03  # against a reconstruction error that is summed over pixels
@@ -27,6 +27,7 @@ class HardenedFilterVae(FilterVae):
     One latent would line the classes up, and leave each a small step from its neighbours.
     """
 
+    hardened = True
     spn_clusters = 3  # narrow leaves would put the borders between classes by chance
     owners: Tensor
 
@@ -98,6 +99,9 @@ class HardenedFilterVae(FilterVae):
         val = self.data.val
         answers = val.surveyed(lambda images: self.class_scores(self.encoder(images))).argmax(1)
         return super().review() | {"validation": (answers == val.labels[val.survey()]).float().mean().item()}
+
+    def has_levelled_off(self, first_half: list[Review], second_half: list[Review]) -> bool:
+        return super().has_levelled_off(first_half, second_half) and accuracy_has_levelled_off(first_half, second_half)
 
     def read_latents(self, means: Tensor, rule: str) -> dict[str, int]:
         return {name: latent for latent, name in enumerate(self.names)}

@@ -89,7 +89,7 @@ def _trained_vae(run: Run, data: TrainingSet, settings: Settings, recipe: dict[s
         checkpoint = run.checkpoint(method, recipe)
         with accelerated(vae, settings.speed):
             record = train(method, vae, vae.settings, settings.seed, checkpoint)
-        summary = training_summary(record, vae.settings, settings.profile, data.device, vae.supervision)
+        summary = training_summary(vae, record, vae.settings, settings.profile, data.device)
         with storage.atomically(folder) as partial:
             storage.write_tensors(partial / "weights.safetensors", "encoder", vae.state_dict())
             description = {

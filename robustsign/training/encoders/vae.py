@@ -19,6 +19,7 @@ from robustsign.training.loop import Objective, Review
 
 log = logging.getLogger(__name__)
 _SMOOTHING = 0.02  # of the running averages
+_LEVEL_ERROR = 0.05  # the change of the reconstruction error, as a share, up to which it has levelled off
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,10 @@ class Vae(Objective):
 
     def review(self) -> Review:
         return dict(zip(self.logged, self.figures.tolist(), strict=True)) | {"kl": self.latent_kl.tolist()}
+
+    def has_levelled_off(self, first_half: list[Review], second_half: list[Review]) -> bool:
+        before, after = first_half[-1]["reconstruction"], second_half[-1]["reconstruction"]
+        return abs(after - before) <= _LEVEL_ERROR * before
 
     def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
         groups = self.slow_groups(learning_rate)

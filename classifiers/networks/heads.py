@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
+from robustsign.classifiers.networks.spn import Spn
+
 _HIDDEN = 128
 
 
@@ -24,5 +26,4 @@ def mlp_head(latents: int, classes: int) -> nn.Module:
     )
 
 
-NETWORK_HEADS: dict[str, Callable[[int, int], nn.Module]] = {"mlp": mlp_head, "linear": nn.Linear}
-HEADS = ("spn", *NETWORK_HEADS)
+HEADS: dict[str, Callable[..., nn.Module]] = {"spn": Spn, "mlp": mlp_head, "linear": nn.Linear}

@@ -27,7 +27,7 @@ def study(context: Context, path: Path, out: Path, limit: int | None) -> None:
         table = write_study(plan, runner.entries(), folder)
         for _ in runner.work(limit):
             table = write_study(plan, runner.entries(), folder)
-    columns = [*summary.HEADLINE, *["clean", "robust"] * plan.attack]
+    columns = [*summary.HEADLINE, *(["clean", "robust"] if plan.attack else [])]
     rows = [
         (row, summary.seed_counts(own), *(summary.with_spread(own[column]) for column in columns))
         for row, own in table.groupby("row", sort=False)
@@ -39,9 +39,10 @@ def study(context: Context, path: Path, out: Path, limit: int | None) -> None:
 
 
 def metrics(context: Context, sources: Sequence[str]) -> None:
-    """Without sources, every encoder of the run, once."""
+    """Prints the metrics of these models or, without sources, of every encoder of the run."""
     dataset = context.dataset(context.data_settings())
-    sources = sources or [name for name in context.model_names() if name.endswith("+spn")]
+    if not sources:  # any one head of an encoder will do
+        sources = list({name.rpartition("+")[0]: name for name in context.model_names() if "+" in name}.values())
     if not sources:
         raise InputError(f"There is no encoder in {context.run.folder}. Train one with `robustsign train-encoder`.")
     found = {model.name: measure.of_model(model, dataset) for model in context.open_models(sources, dataset)}

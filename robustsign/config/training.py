@@ -1,10 +1,23 @@
 """How our models are trained."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from robustsign.config.section import Caseless, Count, Flag, Positive, Section, Share, Weight, hyphenated
+from robustsign.config.section import Caseless, Count, Flag, Positive, Section, Share, Weight, hyphenated, listed
+
+
+def _name_or_code(value: Any) -> str:
+    """Our names may be typed in any case. A path must stay as it is."""
+    text = str(value).strip()
+    return text if ":" in text or text.endswith(".py") else hyphenated(text)
+
+
+def _each_listed(value: Any) -> Any:
+    return [name for entry in value for name in listed(str(entry))] if isinstance(value, list) else listed(value)
+
+
+PartName = Annotated[str, BeforeValidator(_name_or_code)]
 
 
 class Schedule(Section):
@@ -16,7 +29,7 @@ class Schedule(Section):
 
 class EncoderSettings(Schedule):
     method: Annotated[
-        str, BeforeValidator(hyphenated), Flag("NAME", "An objective of docs/studies.md, such as ada-gvae")
+        PartName, Flag("NAME", "An objective of docs/studies.md, such as ada-gvae, or your own as FILE.py:NAME")
     ] = "filter-vae"
     learning_rate: Positive = 3e-3
     encoder_rate: Positive = 0.2  # the encoder's learning rate, as a share of the decoder's
@@ -51,6 +64,11 @@ class EncoderSettings(Schedule):
 
 
 class HeadSettings(Schedule):
+    head: Annotated[
+        list[PartName],
+        BeforeValidator(_each_listed),
+        Flag("NAME", "A head to fit, or your own as FILE.py:NAME. Repeat it for several", repeatable=True),
+    ] = Field(default=["spn", "mlp", "linear"], min_length=1)
     batch_size: int = Field(default=256, ge=4)
     learning_rate: Positive = 1e-2
     latents: Annotated[

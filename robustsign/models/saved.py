@@ -1,18 +1,19 @@
 """Our own models as folders: model.json says what to build, weights.safetensors fills it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from robustsign.attacks.target import Target, TwoStage
 from robustsign.classifiers.networks.cnn import plain_cnn
 from robustsign.classifiers.networks.encoders import Encoder, HardenedEncoder
 from robustsign.classifiers.networks.fsr import Fsr
-from robustsign.classifiers.networks.heads import NETWORK_HEADS, LatentHead
+from robustsign.classifiers.networks.graphs import Graph
+from robustsign.classifiers.networks.heads import HEADS, LatentHead
 from robustsign.classifiers.networks.kemlp import Kemlp, Rule
 from robustsign.classifiers.networks.layers import fold_batch_norms
 from robustsign.classifiers.networks.spn import Spn
@@ -21,35 +22,56 @@ from robustsign.core.errors import InputError
 from robustsign.models.model import Model
 
 Spec = Mapping[str, Any]
+_GRAPH_PLACES = {"encoder.onnx": "trunk.", "head.onnx": "head.classifier."}  # within the network
 _open_trunks: WeakValueDictionary[tuple[str, torch.device], nn.Module] = WeakValueDictionary()
 
 
-def _vae(spec: Spec, classes: int, side: int) -> nn.Module:
+def _vae(spec: Spec, classes: int, side: int, graphs: Mapping[str, nn.Module]) -> nn.Module:
     latents = list(spec["reads"].values())
-    head = (
-        Spn(spec["circuits"], spec["priors"])
-        if spec["head"] == "spn"
-        else NETWORK_HEADS[spec["head"]](len(latents), classes)
-    )
-    width = spec.get("hardened_width")
-    return TwoStage(
-        HardenedEncoder(spec["latents"], width) if width else Encoder(side, spec["latents"]), LatentHead(latents, head)
-    )
+    if "encoder.onnx" in graphs:
+        encoder = graphs["encoder.onnx"]
+    elif width := spec.get("hardened_width"):
+        encoder = HardenedEncoder(spec["latents"], width)
+    else:
+        encoder = Encoder(side, spec["latents"])
+    if "head.onnx" in graphs:
+        head = graphs["head.onnx"]
+    elif spec["head"] == "spn":
+        head = Spn(spec["circuits"], spec["priors"])
+    else:
+        head = HEADS[spec["head"]](len(latents), classes)
+    return TwoStage(encoder, LatentHead(latents, head))
 
 
-ARCHITECTURES: dict[str, Callable[[Spec, int, int], nn.Module]] = {
-    "vae": _vae,
-    "cnn": lambda spec, classes, _: plain_cnn(classes, spec["width"], spec.get("normalised", False)),
-    "fsr": lambda spec, classes, _: Fsr(classes, spec["width"]),
-    "kemlp": lambda spec, classes, _: Kemlp(
-        classes, spec["width"], [Rule(**r) for r in spec["rules"]], spec["segmented"]
-    ),
-}
+def build(card: Spec, graphs: Mapping[str, nn.Module] | None = None) -> nn.Module:
+    """The network that a card describes, untrained. `graphs` are the parts of it that a user wrote."""
+    spec, classes = card["architecture"], len(card["classes"])
+    match spec["name"]:
+        case "vae":
+            return _vae(spec, classes, card["size"], graphs or {})
+        case "cnn":
+            return plain_cnn(classes, spec["width"], spec.get("normalised", False))
+        case "fsr":
+            return Fsr(classes, spec["width"])
+        case "kemlp":
+            return Kemlp(classes, spec["width"], [Rule(**rule) for rule in spec["rules"]], spec["segmented"])
+    raise KeyError(spec["name"])
 
 
-def build(card: Spec) -> nn.Module:
-    spec = card["architecture"]
-    return ARCHITECTURES[spec["name"]](spec, len(card["classes"]), card["size"])
+def _graphs(folder: Path, card: Spec) -> dict[str, Graph]:
+    digests = card["architecture"].get("graphs", {})
+    paths = [folder / name for name in _GRAPH_PLACES if name in digests]
+    for path in paths:
+        if not path.is_file() or storage.file_digest(path) != digests[path.name]:
+            raise storage.damaged(path, folder)
+    return {path.name: Graph(path) for path in paths}
+
+
+def _fill(network: nn.Module, tensors: Mapping[str, Tensor], graphs: Iterable[str]) -> None:
+    """Loads the weights. A graph holds its own: the file has them too, under the names of the user's code."""
+    places = tuple(_GRAPH_PLACES[name] for name in graphs)
+    kept = {key: value for key, value in network.state_dict().items() if key.startswith(places)}
+    network.load_state_dict(kept | {key: value for key, value in tensors.items() if not key.startswith(places)})
 
 
 def open_saved(folder: Path, device: torch.device) -> Model:
@@ -62,15 +84,17 @@ def open_saved(folder: Path, device: torch.device) -> Model:
     try:
         # Older cards say it in words only.
         card["training"].setdefault("hardened", card["training"]["supervision"].startswith("class labels, on augm"))
-        network = build(card)
-        network.load_state_dict(tensors)
+        graphs = _graphs(folder, card)
+        network = build(card, graphs)
+        _fill(network, tensors, graphs)
     except (KeyError, TypeError, RuntimeError) as error:
         raise storage.damaged(folder / "model.json") from error
     fold_batch_norms(network.eval())
     network.requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if isinstance(network, TwoStage):
         # Heads that hold the very same encoder object share its passes.
-        weights_key = storage.tensor_digest(network.trunk.state_dict())
+        graph = card["architecture"].get("graphs", {}).get("encoder.onnx")
+        weights_key = graph or storage.tensor_digest(network.trunk.state_dict())
         network.trunk = _open_trunks.setdefault((weights_key, device), network.trunk)
     size = card["size"], card["size"]
     if isinstance(network, Kemlp):
@@ -86,6 +110,6 @@ def open_saved(folder: Path, device: torch.device) -> Model:
         class_names=card["classes"],
         class_ids=card["class_ids"],
         card=card | {"source": str(folder), "format": "robustsign"},
-        files=[folder / "model.json", weights],
+        files=[folder / "model.json", weights, *(folder / name for name in graphs)],
         pictures={path.name: path.read_bytes() for path in folder.glob("*.png")},
     )

@@ -13,7 +13,7 @@ from robustsign.config.settings import Settings
 from robustsign.core.errors import InputError
 from robustsign.core.text import name_key, read_toml, with_plain_keys
 from robustsign.evaluation.suites import conditions_for
-from robustsign.training.encoders.methods import method_named
+from robustsign.training.encoders.methods import Parts
 
 MAX_TRIALS = 10_000
 
@@ -23,7 +23,7 @@ class Study(Section):
     notes: str = ""
     methods: Names = Field(default=["filter-vae"], min_length=1)
     seeds: Annotated[list[int], BeforeValidator(listed)] = Field(default=[0], min_length=1)
-    attack: bool = True  # whether each encoder's SPN is attacked too
+    attack: bool = True  # whether each encoder's first head is attacked too
     settings: dict[str, Any] = {}  # as in a config file
     variants: dict[str, dict[str, Any]] = {}  # by name: further settings
     sweep: dict[str, dict[str, list[Any]]] = {}  # by section and setting: values, each of which is a variant
@@ -49,7 +49,7 @@ def read_study(path: Path) -> Study:
 
 
 def trials_of(study: Study, path: Path, config: Path | None, flags: Mapping[str, Any]) -> list[Trial]:
-    """Seed by seed, so that an unfinished study already has every row.
+    """The study's trials, ordered seed by seed, so that an unfinished study already has every row.
 
     The study's settings are overridden by the config file, then by a variant, then by flags.
     """
@@ -66,10 +66,13 @@ def trials_of(study: Study, path: Path, config: Path | None, flags: Mapping[str,
         for name, variant in (variants or {"": {}}).items():
             own = merged(merged(shared, with_files_beside(path, with_plain_keys(variant))), flags)
             for method in study.methods:
-                settings = load_settings(None, merged(own, {"seed": seed, "encoder": {"method": method}}))
-                method_named(settings.encoder.method)
+                located = with_files_beside(path, {"seed": seed, "encoder": {"method": method}})
+                settings = load_settings(None, merged(own, located))
+                Parts.of(settings)  # so that a wrong name is refused before any work
                 conditions_for(settings.attack)
-                row = ", ".join(filter(None, (settings.encoder.method * (len(study.methods) > 1 or not name), name)))
+                row = method if ":" in method else settings.encoder.method
+                if name:
+                    row = f"{row}, {name}" if len(study.methods) > 1 else name
                 trials[row, seed] = Trial(row, settings)
     return list(trials.values())
 

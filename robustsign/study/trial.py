@@ -1,7 +1,8 @@
 """One trial: an encoder is trained, measured and attacked. It runs in any process, on any machine."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,14 +20,19 @@ from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Model
 from robustsign.models.saved import open_saved
 from robustsign.study.disentanglement import measure
-from robustsign.training.encoders.stage import train_encoder
+from robustsign.training.encoders.methods import Parts
+from robustsign.training.encoders.stage import recipe, train_encoder
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     folder: Path  # a run of its own, for its checkpoints and models
     settings: Settings
     attack: bool
+    parts: Parts = field(init=False)  # loaded where the study starts, as a worker may not have the user's files
+
+    def __post_init__(self) -> None:
+        self.parts = Parts.of(self.settings)
 
 
 @dataclass(frozen=True)
@@ -36,15 +42,24 @@ class Finished:
     traversals: bytes = b""
 
 
+def folder_name(data: TrainingSet, settings: Settings) -> str:
+    """Names a trial by all that its models depend on, so that studies share the trials that they have in common."""
+    parts = Parts.of(settings)
+    stated = recipe(data, settings, parts.method, parts.heads[0])
+    if parts.heads[0].name != "spn":
+        stated["attacked head"] = parts.heads[0].name
+    return f"{parts.method.name}-{settings.seed}-{storage.digest(stated)[:10]}"
+
+
 def run_trial(job: Job, data: Packed) -> Finished:
     settings, dataset, run = job.settings, unpacked(data), Run(job.folder)
-    method, device = settings.encoder.method, choose_device(settings.device)
+    method, device = job.parts.method.name, choose_device(settings.device)
     record: dict[str, Any] = {"method": method, "seed": settings.seed}
     try:
-        train_encoder(run, TrainingSet(dataset, settings.data.training_size, device), settings)
+        train_encoder(run, TrainingSet(dataset, settings.data.training_size, device), settings, job.parts)
     except DivergedError as failure:
         return Finished(job, record | {"failure": str(failure)})
-    model = open_saved(run.models / f"{method}+spn", device)
+    model = open_saved(run.models / job.parts.model_name(job.parts.heads[0]), device)
     record |= storage.read_json(run.encoders / method / "encoder.json", "encoder")
     record["metrics"] = measure.of_model(model, dataset)
     if job.attack:
@@ -55,7 +70,9 @@ def run_trial(job: Job, data: Packed) -> Finished:
 def run_elsewhere(job: Job, data: Packed) -> tuple[Finished, dict[Path, bytes]]:
     """On a machine that shares no disk. The trained files travel back with the record."""
     with TemporaryDirectory() as folder:
-        done = run_trial(Job(Path(folder), job.settings, job.attack), data)
+        here = copy(job)
+        here.folder = Path(folder)
+        done = run_trial(here, data)
         files = {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
     return Finished(job, done.record, done.traversals), files
 

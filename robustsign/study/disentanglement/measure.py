@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.target import TwoStage
+from robustsign.attacks.target import TwoStage, split_stages
 from robustsign.core.errors import InputError
 from robustsign.data.dataset import Dataset
 from robustsign.models.model import Model
@@ -64,17 +64,20 @@ def measure(encode: Callable[[np.ndarray], np.ndarray], factors: np.ndarray) -> 
 
 
 def of_model(model: Model, dataset: Dataset) -> Metrics:
-    """On the posterior means of all its latents, whichever of them its head reads."""
+    """The metrics of our model's posterior means, whichever of them its head reads, or of a user's model's outputs."""
     network, factors = model.target.judge, factor_table(dataset)
-    if not isinstance(network, TwoStage):
+    if model.is_ours and not isinstance(network, TwoStage):
         raise InputError(f"{model.name} has no latents. Name a model that `robustsign train-encoder` made.")
+    encoder, _ = split_stages(network)
     known: dict[int, np.ndarray] = {}
 
     @torch.no_grad()
     def encode(rows: np.ndarray) -> np.ndarray:
         new = [row for row in rows.tolist() if row not in known]
         for batch in (new[start : start + 128] for start in range(0, len(new), 128)):
-            means = network.trunk(to_floats(dataset.pixels(batch, model.target.size), model.device))
+            means = encoder(to_floats(dataset.pixels(batch, model.target.size, model.framing), model.device))
+            if not means.isfinite().all():
+                raise InputError(f"{model.name} gives codes that are not finite, so they cannot be measured.")
             known.update(zip(batch, means.cpu().double().numpy(), strict=True))
         return np.stack([known[row] for row in rows.tolist()])
 

@@ -1,15 +1,17 @@
 """The `train-encoder` stage: an encoder, then a saved model for each head."""
 
+import copy
+import hashlib
 import logging
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
 from robustsign.attacks.target import TwoStage
-from robustsign.classifiers.networks.heads import HEADS, NETWORK_HEADS, LatentHead
-from robustsign.classifiers.networks.spn_learning import learn_classifier
+from robustsign.classifiers.networks.graphs import as_graph
+from robustsign.classifiers.networks.heads import LatentHead
+from robustsign.classifiers.networks.spn import Spn
 from robustsign.config.recipes import recipe_of
 from robustsign.config.settings import Settings
 from robustsign.core import storage
@@ -17,84 +19,111 @@ from robustsign.core.devices import seed_torch
 from robustsign.core.errors import InputError
 from robustsign.core.run import Run
 from robustsign.data.sheets import png
-from robustsign.data.training_set import TrainingSet
+from robustsign.data.training_set import Split, TrainingSet
 from robustsign.models.saved import open_saved
 from robustsign.training.acceleration import accelerated
+from robustsign.training.encoders.heads import fitted_head
 from robustsign.training.encoders.latents import traversals
-from robustsign.training.encoders.methods import method_named
+from robustsign.training.encoders.methods import Part, Parts
 from robustsign.training.encoders.relevance import relevance_plot
 from robustsign.training.encoders.vae import Vae
-from robustsign.training.loop import Objective, train
+from robustsign.training.loop import train
 from robustsign.training.saving import save_model, training_summary
 
 log = logging.getLogger(__name__)
 _MOST_TRAVERSALS = 8
+_CHECKED_IMAGES = 32  # on which a stored graph must equal the user's network
 _WITHHELD = (0.002, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)  # shares of the clean validation images
 
 
-def _recipes(data: TrainingSet, settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The encoder's, and its models'."""
-    sections = ("encoder", "hardening") if settings.encoder.is_hardened else ("encoder",)
-    return data.recipe() | recipe_of(settings, *sections), data.recipe() | recipe_of(settings, *sections, "heads")
+def recipe(data: TrainingSet, settings: Settings, method: Part, head: Part | None = None) -> dict[str, Any]:
+    """The encoder's or, with a head, that model's. A user's code counts by its content, wherever it lies."""
+    stated = data.recipe() | recipe_of(settings, "encoder", *(["hardening"] if method.value.hardened else []))
+    stated["encoder"]["method"] = method.name
+    if method.digest:
+        stated["the method's code"] = method.digest
+    if head:
+        stated["heads"] = recipe_of(settings, "heads")["heads"]
+        stated["heads"].pop("head", None)  # asking for one more head retrains no other
+        if head.digest:
+            stated["the head's code"] = head.digest
+    return stated
 
 
-def missing_heads(run: Run, data: TrainingSet, settings: Settings) -> list[str]:
-    method, recipe = settings.encoder.method, _recipes(data, settings)[1]
-    if method_named(method).indicator is Vae.indicator and settings.heads.latents == "learned":
+def missing_heads(run: Run, data: TrainingSet, settings: Settings, parts: Parts | None = None) -> list[Part]:
+    parts, missing = parts or Parts.of(settings), []
+    if parts.method.value.indicator is Vae.indicator and settings.heads.latents == "learned":
         raise InputError(
-            f"{method} learns no relevance. Use --latents relevant, or one of the bf-vae methods or rf-vae."
+            f"{parts.method.name} learns no relevance. Use --latents relevant, or one of the bf-vae methods or rf-vae."
         )
-    missing = [head for head in HEADS if not run.is_done(run.models / f"{method}+{head}", "model", recipe)]
-    for head in set(HEADS) - set(missing):
-        open_saved(run.models / f"{method}+{head}", data.device)  # so that a damaged one is not called done
+    for head in parts.heads:
+        folder = run.models / parts.model_name(head)
+        if run.is_done(folder, "model", recipe(data, settings, parts.method, head)):
+            open_saved(folder, data.device)  # so that a damaged one is not called done
+        else:
+            missing.append(head)
     if not missing:
-        log.info("%s and its heads are up to date.", method)
+        log.info("%s and its heads are up to date.", parts.method.name)
     return missing
 
 
-def train_encoder(run: Run, data: TrainingSet, settings: Settings) -> None:
-    if not (missing := missing_heads(run, data, settings)):
+def train_encoder(run: Run, data: TrainingSet, settings: Settings, parts: Parts | None = None) -> None:
+    """`parts` are the method and the heads, where the caller has already loaded them."""
+    parts = parts or Parts.of(settings)
+    if not (missing := missing_heads(run, data, settings, parts)):
         return
-    encoder_recipe, recipe = _recipes(data, settings)
-    vae, training = _trained_vae(run, data, settings, encoder_recipe)
-    means = data.train.surveyed(vae.encoder)
-    latents = vae.read_latents(means, settings.heads.latents)
-    log.info("The heads read these latents: %s.", latents)
-    columns = list(latents.values())
-    pictures = {
-        "traversals.png": png(traversals(vae.decoder, means, columns[:_MOST_TRAVERSALS])),
-        "relevance.png": relevance_plot(vae.relevance()),
-    }
-    seed_torch(settings.seed, "heads")
-    codes, labels = vae.head_inputs()
+    method = parts.method
+    if method.digest:
+        data = _in_plain_order(data)
+    with method.running():
+        vae, training = _trained_vae(run, data, settings, method)
+        means = data.train.surveyed(vae.encoder)
+        latents = vae.read_latents(means, settings.heads.latents)
+        log.info("The heads read these latents: %s.", latents)
+        columns = list(latents.values())
+        pictures = {
+            "traversals.png": png(traversals(vae.decoder, means, columns[:_MOST_TRAVERSALS])),
+            "relevance.png": relevance_plot(vae.relevance()),
+        }
+        seed_torch(settings.seed, "heads")
+        codes, labels = vae.head_inputs()
+        encoder_graph = _encoder_graph(vae, method)
     for head in missing:
-        classifier, circuit = _fit_head(head, codes[:, columns], labels, vae, settings)
+        with head.running():
+            classifier = fitted_head(head, codes[:, columns], labels, vae, settings)
+        graphs = dict(encoder_graph)
+        if head.digest:
+            graphs["head.onnx"] = as_graph(classifier, codes[:_CHECKED_IMAGES, columns], f"The head {head.name}")
         model = TwoStage(vae.encoder, LatentHead(columns, classifier)).to(data.device).eval()
-        architecture = {"name": "vae", **vae.encoder_architecture(), "head": head, "reads": latents, **circuit}
-        card = data.card() | {"recipe": recipe, "architecture": architecture, "training": training}
-        card["latent_deviations"] = means.std(0).tolist()
-        if head == "spn":
+        architecture = {"name": "vae", **vae.encoder_architecture(), "head": head.name, "reads": latents}
+        if graphs:
+            architecture["graphs"] = {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()}
+        card = data.card() | {"recipe": recipe(data, settings, method, head), "architecture": architecture}
+        card |= {"training": training, "latent_deviations": means.std(0).tolist()}
+        if isinstance(classifier, Spn):
+            architecture |= {"circuits": classifier.circuits, "priors": classifier.priors}
             likelihoods = data.val.surveyed(model).amax(1)
             card["rejection_thresholds"] = [(share, likelihoods.quantile(share).item()) for share in _WITHHELD]
-        save_model(run.models / f"{settings.encoder.method}+{head}", model, card, data, pictures)
+        save_model(run.models / parts.model_name(head), model, card, data, pictures | graphs)
 
 
-def _trained_vae(run: Run, data: TrainingSet, settings: Settings, recipe: dict[str, Any]) -> tuple[Vae, dict[str, Any]]:
-    method = settings.encoder.method
-    folder = run.encoders / method
-    seed_torch(settings.seed, method)
-    vae = method_named(method).from_settings(data, settings).to(data.device)
-    vae.encoder.to(memory_format=torch.channels_last)
-    if not run.is_done(folder, "encoder", recipe):
-        checkpoint = run.checkpoint(method, recipe)
+def _trained_vae(run: Run, data: TrainingSet, settings: Settings, method: Part) -> tuple[Vae, dict[str, Any]]:
+    """The VAE, trained now or earlier, and the summary of its training."""
+    folder, own_recipe = run.encoders / method.name, recipe(data, settings, method)
+    seed_torch(settings.seed, method.name)
+    vae = method.value.from_settings(data, settings).to(data.device)
+    if not method.digest:
+        vae.encoder.to(memory_format=torch.channels_last)
+    if not run.is_done(folder, "encoder", own_recipe):
+        _encoder_graph(vae, method)  # an encoder that could not be stored is refused before it trains
+        checkpoint = run.checkpoint(method.name, own_recipe)
         with accelerated(vae, settings.speed):
-            record = train(method, vae, vae.settings, settings.seed, checkpoint)
-        summary = training_summary(vae, record, vae.settings, settings.profile, data.device)
+            record = train(method.name, vae, vae.settings, settings.seed, checkpoint)
         with storage.atomically(folder) as partial:
             storage.write_tensors(partial / "weights.safetensors", "encoder", vae.state_dict())
             description = {
-                "recipe": recipe,
-                "training": summary,
+                "recipe": own_recipe,
+                "training": training_summary(vae, record, vae.settings, settings.profile, data.device),
                 "relevance": vae.relevance(),
                 "history": record.history,
             }
@@ -104,32 +133,27 @@ def _trained_vae(run: Run, data: TrainingSet, settings: Settings, recipe: dict[s
     return vae.eval(), storage.read_json(folder / "encoder.json", "encoder")["training"]
 
 
-def _fit_head(
-    head: str, latents: Tensor, labels: Tensor, vae: Vae, settings: Settings
-) -> tuple[nn.Module, dict[str, Any]]:
-    """The head, and what beyond its weights it takes to rebuild it."""
-    classes, smallest = len(vae.data.dataset.class_names), settings.heads.spn_smallest_slice
-    seed_torch(settings.seed, head)
-    if head == "spn":
-        if vae.spn_clusters:
-            smallest = max(smallest, 2 * len(labels) // (classes * vae.spn_clusters))
-        spn = learn_classifier(latents.cpu(), labels.cpu(), classes, smallest)
-        return spn, {"circuits": spn.circuits, "priors": spn.priors}
-    network = NETWORK_HEADS[head](latents.shape[1], classes).to(latents.device)
-    train(
-        f"the {head} head",
-        _HeadObjective(network, latents, labels, settings.heads.batch_size),
-        settings.heads,
-        settings.seed,
-    )
-    return network, {}
+def _encoder_graph(vae: Vae, method: Part) -> dict[str, bytes]:
+    """A user's encoder as a file, by its name. Ours are built again from their description, and need none."""
+    if not method.digest:
+        return {}
+    images = vae.data.train.images(vae.data.train.survey()[:_CHECKED_IMAGES])
+    means = vae.encoder.eval()(images)
+    if not isinstance(means, Tensor) or means.shape != (len(images), vae.latents):
+        raise InputError(
+            f"Called on N images, the encoder of {method.name} must give their means alone, as N×{vae.latents}. "
+            "Its method posterior(images) gives the means and the log variances."
+        )
+    return {"encoder.onnx": as_graph(vae.encoder, images, f"The encoder of {method.name}")}
 
 
-class _HeadObjective(Objective):
-    def __init__(self, network: nn.Module, latents: Tensor, labels: Tensor, batch_size: int) -> None:
-        super().__init__()
-        self.network, self.latents, self.labels, self.batch_size = network, latents, labels, batch_size
+class _PlainSplit(Split):
+    def images(self, rows: Tensor) -> Tensor:
+        return super().images(rows).contiguous()
 
-    def loss(self, done: float) -> Tensor:
-        rows = torch.randint(len(self.labels), (self.batch_size,), device=self.labels.device)
-        return functional.cross_entropy(self.network(self.latents[rows]), self.labels[rows])
+
+def _in_plain_order(data: TrainingSet) -> TrainingSet:
+    """With images in torch's usual memory order. Our faster one breaks the `.view` that much code calls."""
+    plain = copy.copy(data)
+    plain.train, plain.val = _PlainSplit(**vars(data.train)), _PlainSplit(**vars(data.val))
+    return plain

@@ -4,7 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robustsign.attacks.ascent import input_gradient
+from robustsign.attacks.harness import Batch, LinfBudget, Trial
 from robustsign.attacks.pixels import round_to_8_bits, to_floats
+from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.target import Scorer, decide
 from robustsign.classifiers.networks.cnn import WORKING_SIZE, plain_cnn
 from robustsign.config.training import Schedule
@@ -15,7 +18,7 @@ from robustsign.data.sampling import stratified_order
 from robustsign.evaluation.runner import Subject
 from robustsign.training.loop import Objective, train
 
-_IMAGES = 1024
+_IMAGES, _PROBE_IMAGES = 1024, 4
 _SCHEDULE = Schedule(steps=400, learning_rate=5e-3)
 
 
@@ -27,6 +30,22 @@ class _Imitation(Objective):
     def loss(self, done: float) -> Tensor:
         rows = torch.randint(len(self.images), (_SCHEDULE.batch_size,), device=self.images.device)
         return functional.cross_entropy(self.network(self.images[rows]), self.answers[rows])
+
+
+def is_needed(subject: Subject, dataset: Dataset) -> bool:
+    """Whether the model has no usable gradient, even after repair, on most of the data's first images."""
+    model, ids = subject.model, dataset.indices("test")[:_PROBE_IMAGES].tolist()
+    if not model.target.surrogates:
+        return True
+    images = to_floats(dataset.pixels(ids, model.target.size, model.framing), model.device)
+    with torch.random.fork_rng([]), torch.enable_grad():
+        answers = decide(model.target.judge(images)).clamp(min=0)
+        trial = Trial(model.target, Batch(images, answers, ids), LinfBudget(0))
+        usable = torch.zeros_like(trial.standing)
+        for scorer in repaired_surrogates(trial)[0]:
+            points = images.clone().requires_grad_()
+            usable |= input_gradient(trial.goal.margin(scorer(points), answers).sum(), points).flatten(1).any(1)
+    return 2 * int(usable.sum()) <= len(ids)
 
 
 def imitate(subject: Subject, dataset: Dataset, seed: int) -> Scorer:

@@ -1,11 +1,12 @@
-"""Datasets in npz files, which are read without pickle and without being held in memory."""
+"""Datasets in arrays, whose files are read without pickle and without being held in memory."""
 
 import shutil
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from hashlib import sha256
 from math import prod
 from pathlib import Path
+from pickle import UnpicklingError
 from tempfile import TemporaryFile
 from zipfile import BadZipFile, ZipFile
 from zlib import error as CompressionError
@@ -14,33 +15,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from robustsign.core import storage
+from robustsign.classifiers.formats.errors import first_line
 from robustsign.core.errors import InputError, some
 from robustsign.data.dataset import NO_GROUP, SPLITS, Dataset
-from robustsign.data.label_tables import split_named
-from robustsign.data.labels import number_classes, settle_splits
+from robustsign.data.labels import number_classes, settle_splits, split_named
 from robustsign.data.photos import MAX_PIXELS
 
 MAX_UNPACKED_BYTES = 50 * 10**9
 
 
-def open_npz(path: Path) -> Dataset:
-    """Takes `images` and `labels` (or `x` and `y`), or the same per split, as in `x_train`."""
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever goes wrong within the block is reported as a fault of this file."""
     try:
-        with ZipFile(path) as archive:
-            arrays = {
-                name.lower().removesuffix(".npy"): partial(mapped_member, archive, name) for name in archive.namelist()
-            }
-            return _dataset(arrays, path.name, storage.file_digest(path))
-    except (BadZipFile, CompressionError, ValueError, EOFError) as error:
-        raise InputError(f"{path} cannot be used as a dataset: {error}.") from error
+        yield
+    except (BadZipFile, CompressionError, UnpicklingError, EOFError, KeyError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} cannot be used as a dataset: {first_line(error)}.") from error
 
 
 def from_arrays(images: ArrayLike, labels: ArrayLike) -> Dataset:
     pixels, classes = np.asarray(images), np.asarray(labels)
     digest = sha256(repr((pixels.shape, classes.tolist())).encode() + pixels.tobytes()).hexdigest()
     try:
-        return _dataset({"images": lambda: pixels, "labels": lambda: classes}, "arrays", digest)
+        return dataset_of({"images": lambda: pixels, "labels": lambda: classes}, "arrays", digest)
     except ValueError as error:
         raise InputError(f"The arrays cannot be used as a dataset: {error}.") from error
 
@@ -61,7 +58,7 @@ def mapped_member(archive: ZipFile, name: str) -> np.ndarray:
         return np.memmap(unpacked, dtype, "r", 0, shape, "F" if column_major else "C")
 
 
-def _dataset(arrays: Mapping[str, Callable[[], np.ndarray]], source: str, digest: str) -> Dataset:
+def dataset_of(arrays: Mapping[str, Callable[[], np.ndarray]], source: str, digest: str) -> Dataset:
     def get(names: Iterable[str], split: str | None = None) -> np.ndarray | None:
         spellings = [key for name in names for key in ([f"{name}_{split}", f"{split}_{name}"] if split else [name])]
         return next((arrays[key]() for key in spellings if key in arrays), None)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from PIL import Image
 
+from robustsign.core.errors import InputError
 from robustsign.data.dataset import NO_GROUP, Dataset
 
 
@@ -34,3 +35,17 @@ def from_factors(
         factors={name: column for name, column in factors.items() if column.any()},
         size=(64, 64),
     )
+
+
+def named_columns(
+    names: Sequence[str], table: np.ndarray, images: Sequence[object] | np.ndarray
+) -> dict[str, np.ndarray]:
+    if table.shape != (len(images), len(names)):
+        raise InputError(f"it has {len(images)} images, but labels of shape {table.shape} for {len(names)} factors")
+    return dict(zip(names, np.array(table).T, strict=True))
+
+
+def array_reader(images: np.ndarray, gain: int = 1) -> Callable[[int], Image.Image]:
+    if images.ndim == 4 and images.shape[1] == 3:
+        images = images.transpose(0, 2, 3, 1)
+    return lambda index: Image.fromarray((images[index] * gain).astype(np.uint8)).convert("RGB")

@@ -7,6 +7,12 @@ import numpy as np
 from robustsign.core.errors import InputError, some
 from robustsign.core.text import name_key, whole_number
 
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
 
 def label_key(label: str) -> str:
     """What two spellings of one label have in common: 007 and 7, or `Speed limit` and `speed_limit`."""
@@ -37,6 +43,13 @@ def number_classes(
             f"Most labels are class numbers, but not these: {some(words)}. Give them numbers, or move them out."
         )
     return np.array([index[keys[label]] for label in labels]), names, ids
+
+
+def split_named(name: str) -> str | None:
+    """The split that a folder or file is named for: `Train`, `Final_Test`, `GT-final_test`, `val_images`."""
+    fillers = {"gt", "gtsrb", "final", "set", "data", "images", "labels", "split", ""}
+    words = [word for word in name_key(name).split("_") if word not in fillers]
+    return _SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
 
 
 def settle_splits(given: Sequence[str | None]) -> tuple[np.ndarray, list[str]]:

@@ -1,0 +1,22 @@
+"""dSprites' published npz file."""
+
+from zipfile import ZipFile
+
+from robustsign.core import storage
+from robustsign.data import sprites
+from robustsign.data.arrays import mapped_member, reading
+from robustsign.data.dataset import Dataset
+from robustsign.data.factored import array_reader, from_factors, named_columns
+from robustsign.data.source import Source
+
+
+def find(source: Source) -> Dataset | None:
+    if source.suffix != ".npz":
+        return None
+    with reading(source.path), ZipFile(source.path) as archive:
+        if not {"imgs.npy", "latents_classes.npy"} <= set(archive.namelist()):
+            return None
+        images, classes = (mapped_member(archive, name) for name in ("imgs.npy", "latents_classes.npy"))
+        factors = named_columns(("colour", *sprites.SIZES), classes, images)
+    digest = storage.file_digest(source.path)
+    return from_factors("dSprites", array_reader(images, 255), factors, "shape", digest, sprites.SHAPES)

@@ -1,0 +1,36 @@
+"""3D-Face: one tensor with an axis for each factor."""
+
+from pathlib import Path
+from zipfile import is_zipfile
+
+import numpy as np
+
+from robustsign.core import storage
+from robustsign.core.errors import InputError
+from robustsign.data.arrays import reading
+from robustsign.data.dataset import Dataset
+from robustsign.data.factored import array_reader, from_factors, named_columns
+from robustsign.data.source import Source
+
+_FACTORS = ("subject", "azimuth", "elevation", "lighting")
+
+
+def find(source: Source) -> Dataset | None:
+    if source.suffix not in (".pth", ".pt", ".npy"):
+        return None
+    with reading(source.path):
+        return _open(source.path)
+
+
+def _open(path: Path) -> Dataset:
+    import torch
+
+    if path.suffix.lower() == ".npy":
+        grid = np.load(path, mmap_mode="r")
+    else:  # this mode reads tensors alone, and runs no code from the file
+        grid = torch.load(path, "cpu", weights_only=True, mmap=is_zipfile(path))
+    if getattr(grid, "ndim", 0) != 6:
+        raise InputError("3D-Face is one tensor of subjects × azimuths × elevations × lightings × height × width")
+    images = np.asarray(grid).reshape(-1, *grid.shape[4:])
+    factors = named_columns(_FACTORS, np.indices(grid.shape[:4]).reshape(4, -1).T, images)
+    return from_factors("3D-Face", array_reader(images), factors, "subject", storage.file_digest(path))

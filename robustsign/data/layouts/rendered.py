@@ -1,0 +1,58 @@
+"""A dataset that `robustsign render` made, or the run folder that holds one."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from robustsign.core import storage
+from robustsign.data import street, studio
+from robustsign.data.dataset import Dataset, Origin
+from robustsign.data.source import Source
+from robustsign.data.streams import ARRAYS
+
+MODEL_SIZE = (64, 64)
+
+
+def find(source: Source) -> Dataset | None:
+    return next(
+        (open_rendered(folder) for folder in (source.path, source.path / "dataset") if _is_rendered(folder)), None
+    )
+
+
+def _is_rendered(folder: Path) -> bool:
+    """Also where one of its files is missing, so that the message can name that."""
+    return sum((folder / name).exists() for name in (*ARRAYS, "dataset.json")) >= len(ARRAYS)
+
+
+def open_rendered(folder: Path) -> Dataset:
+    description = storage.read_json(folder / "dataset.json", "dataset")
+    images, masks, labels = (_mapped(folder / name) for name in ARRAYS)
+    recipe = description["recipe"]
+    if in_street := recipe["scene"] == "street":
+        factors = street.GRID_FACTORS if recipe["preset"] else {}
+    else:
+        factors = {name: name for name in studio.FACTORS}
+    return Dataset(
+        read=lambda index: Image.fromarray(images[index]),
+        labels=np.array(labels["shape"]),
+        class_names=description["classes"],
+        splits=np.array(labels["split"]),
+        groups=np.array(labels["group"]),
+        files=[f"images.npy[{index}]" for index in range(len(images))],
+        digest=description["sha256"],
+        layout="rendered street" if in_street else "rendered",
+        source=str(folder),
+        factors={name: np.array(labels[column]) for name, column in factors.items()},
+        attributes={name: np.array(labels[name]) for name in street.ATTRIBUTES if in_street},
+        origin=Origin(folder, recipe, np.array(labels["scene"]), np.array(labels["slot"])) if in_street else None,
+        masks=masks,
+        size=MODEL_SIZE,
+    )
+
+
+def _mapped(path: Path) -> np.ndarray:
+    try:
+        return np.load(path, mmap_mode="r")
+    except (FileNotFoundError, ValueError, EOFError) as error:
+        raise storage.damaged(path) from error

@@ -1,0 +1,16 @@
+"""A CSV file of paths and labels."""
+
+from robustsign.core.errors import InputError
+from robustsign.data.label_tables import located, read_table
+from robustsign.data.listing import Listing, without_repeats
+from robustsign.data.source import Source
+
+
+def find(source: Source) -> Listing | None:
+    if source.suffix not in (".csv", ".tsv", ".txt"):
+        return None
+    table = source.root / source.path.name
+    entries = located(table, read_table(table), source)
+    if not entries:
+        raise InputError(f"{table} lists no images under its header.")
+    return Listing(source.root, "CSV of paths and labels", without_repeats(entries))

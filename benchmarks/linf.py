@@ -15,7 +15,6 @@ from robustsign.attacks.noise.external import AsModule
 from robustsign.attacks.pixels import to_floats
 from robustsign.config.attack import AttackSettings
 from robustsign.data.dataset import Dataset
-from robustsign.evaluation.conditions import Attack
 from robustsign.evaluation.shards import Shard, Task, Worker
 from robustsign.evaluation.suites import conditions_for
 from robustsign.models.model import Model
@@ -61,7 +60,6 @@ def _run_peer(
 def _run_ours(model: Model, pixels: np.ndarray, labels: np.ndarray, name: str, levels: int) -> int:
     """As an evaluation runs it: with the validity checks, and every success confirmed on the original file."""
     attack = conditions_for(AttackSettings(only=[name], eps=levels / 255))[1]
-    assert isinstance(attack, Attack)
     tasks = [Task(job, 0, condition, tuple(range(job))) for job, condition in enumerate((*attack.after, attack))]
     shard = Shard(tasks, list(range(len(labels))), pixels, None, {0: labels}, {}, {}, 0)
     *_, (_, last) = Worker([model])([shard])

@@ -1,10 +1,12 @@
 """How a traffic sign recogniser holds up under weather, cameras, stickers and adversarial noise."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["corrupt", "evaluate", "load_dataset", "load_model"]
+__all__ = ["Description", "Threat", "corrupt", "evaluate", "load_dataset", "load_model"]
+_MODULES = {"Description": "threats.description", "Threat": "threats.threat"}  # the other names are in `api`
 
 # In a checkout, sim/, attacks/ and classifiers/ lie beside this package and not inside it.
 if not Path(__file__).with_name("attacks").is_dir():
@@ -12,12 +14,12 @@ if not Path(__file__).with_name("attacks").is_dir():
 
 if TYPE_CHECKING:
     from robustsign.api import corrupt, evaluate, load_dataset, load_model
+    from robustsign.threats.description import Description
+    from robustsign.threats.threat import Threat
 
 
 def __getattr__(name: str) -> Any:
     """Load the API on first use, so that the command line starts without torch."""
     if name not in __all__:
         raise AttributeError(f"module 'robustsign' has no attribute {name!r}")
-    from robustsign import api
-
-    return getattr(api, name)
+    return getattr(import_module(f"robustsign.{_MODULES.get(name, 'api')}"), name)

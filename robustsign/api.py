@@ -25,7 +25,18 @@ from robustsign.evaluation.evaluate import Evaluation
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Model
 from robustsign.models.opening import Opener
+from robustsign.results.files import save_results
 from robustsign.results.results import Results
+
+
+class SavableResults(Results):
+    def save(self, folder: str | Path) -> None:
+        """Write the results, the failing examples and the report."""
+        from robustsign.report.writing import write_report
+
+        save_results(self, Path(folder))
+        write_report(self, Path(folder))
+
 
 ModelSource = Model | str | Path | Callable[..., Any]
 
@@ -66,11 +77,14 @@ def evaluate(
     config: str | Path | None = None,
     trust: bool = False,
     **options: Any,
-) -> Results:
+) -> SavableResults:
     """Test one model, or several, on a dataset or on `(images, labels)`.
 
     `options` are the flags of `robustsign attack`, with underscores: `limit=200`, `eps=2/255`, `bgr=True`.
     """
+    given = options.pop("threat", [])
+    threats = given if isinstance(given, list | tuple) else [given]
+    options["threat"] = [str(threat) for threat in threats if isinstance(threat, str | Path)] or None
     sections: dict[str, type[Section]] = {"attack": AttackSettings, "model": ModelSettings, "data": DataSettings}
     overrides: dict[str, Any] = {
         "profile": profile,
@@ -104,11 +118,10 @@ def evaluate(
         models = [opened(source).named(name) for name, source in model.items()]
     else:
         models = [opened(source) for source in (model if isinstance(model, list | tuple) else [model])]
-    evaluation = Evaluation(
-        models, dataset, settings, opener.open(settings.attack.surrogate) if settings.attack.surrogate else None
-    )
+    helper = opener.open(settings.attack.surrogate) if settings.attack.surrogate else None
+    evaluation = Evaluation(models, dataset, settings, helper, [t for t in threats if not isinstance(t, str | Path)])
     with closing(OutcomeStore()) as store:
-        return evaluation.run(store)
+        return SavableResults(**vars(evaluation.run(store)))
 
 
 def _plain(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Small models, images and files that many tests need."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,13 @@ def cli(*arguments, status=0):
     assert result.exit_code == status, result.output
     assert "Traceback" not in result.output
     return result.output
+
+
+def replayed(run, *flags):
+    """How many of a run's examples `replay` confirms, which must be all of them."""
+    confirmed, total = re.search(r"(\d+) of (\d+) examples confirmed", cli("replay", run, *flags)).groups()
+    assert confirmed == total
+    return int(confirmed)
 
 
 def figures(run):

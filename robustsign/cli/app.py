@@ -168,7 +168,7 @@ def export(
     using.export(context, models or [], output or output_option)
 
 
-@command(flags.TRUST)
+@command(flags.TRUST, flags.THREAT)
 def replay(
     context: "Context", folder: Annotated[Path | None, typer.Argument(metavar="[RUN]")] = None, models: Models = None
 ) -> int:
@@ -178,7 +178,7 @@ def replay(
     return checking.replay_run(context, folder or context.run.folder, models or [])
 
 
-@command(flags.DATA, flags.CLUSTER)
+@command(flags.DATA, flags.CLUSTER, flags.THREAT)
 def study(
     context: "Context",
     file: Annotated[Path, typer.Argument(help="A TOML file of methods, seeds and settings.")],

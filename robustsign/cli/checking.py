@@ -9,18 +9,24 @@ from robustsign.cli.context import Context
 from robustsign.cli.failures import OTHER_FAILURE
 from robustsign.cli.terminal import print_table, say
 from robustsign.core.errors import InputError
-from robustsign.evaluation.replay import reopen, replay
-from robustsign.results.files import read_info
+from robustsign.evaluation.replay import reopen, reopen_attack, replay
+from robustsign.results.files import read_info, read_threats
 
 
 def replay_run(context: Context, folder: Path, sources: Sequence[str]) -> int:
     info, rows, faults = read_info(folder), [], []
     if sources and len(sources) != len(info["models"]):
         raise InputError(f"Give one --model for each model of the run, in this order: {', '.join(info['models'])}.")
+    threats, shown = read_threats(info), {example["condition"] for example in info.get("examples", [])}
+    attacks = {
+        name: reopen_attack(threats[name], context.settings.attack.threat, context.trust)
+        for name in shown
+        if threats[name].kind == "attack"
+    }
     for name, source in zip_longest(info["models"], sources):
         model = reopen(folder, name, info, source, context.device, context.trust)
         examples = [example for example in info.get("examples", []) if example["model"] == name]
-        for condition, tally in replay(folder, model, examples).items():
+        for condition, tally in replay(folder, model, examples, attacks).items():
             rows.append((name, condition, tally.confirmed + len(tally.faults), tally.confirmed))
             faults += tally.faults
     print_table(("model", "condition", "examples", "confirmed"), rows)

@@ -65,6 +65,7 @@ METHOD = options("Encoder", "encoder") + options("Encoder", "heads")
 ATTACK = options("Threats", "attack")
 CLUSTER = options("Cluster", "attack", ["scheduler"])
 REQUIRE = options("Requirements", "attack", ["require"])
+THREAT = options("Threats", "attack", ["threat"])
 STICKER_SIZE = options("Threats", "attack", ["sticker_size"])
 TRUST = [Option("--trust", bool, "Your own model", "Load formats that can run code: .pt2 and TorchScript.")]
 MODEL = options("Your own model", "model") + TRUST

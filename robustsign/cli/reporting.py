@@ -12,7 +12,7 @@ from robustsign.report.writing import write_report
 from robustsign.results.comparisons import compare_runs
 from robustsign.results.files import load_results
 from robustsign.results.requirements import Requirement, read_requirements
-from robustsign.results.results import Figure, Results
+from robustsign.results.results import AccuracyFigure, Results
 from robustsign.results.verdicts import EXIT_STATUS, overall
 
 _MODELS_PER_TABLE = 4  # to fit a terminal
@@ -85,6 +85,6 @@ def _print_figures(results: Results) -> None:
                 say(f"! {figure.model}, {figure.condition} is unreliable: {figure.reason}.")
 
 
-def _cell(results: Results, figure: Figure) -> str:
+def _cell(results: Results, figure: AccuracyFigure) -> str:
     bound, doubt = {"upper": "≤", "lower": "≥"}.get(figure.bound, ""), " !" * (figure.status != "ok")
     return f"{bound}{percent(figure.accuracy)} ({span(results.interval(figure))}){doubt}"

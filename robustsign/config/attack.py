@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from robustsign.config.section import Caseless, Count, Flag, Names, Positive, Section, Share
+from robustsign.core.errors import InputError
 
 
 def _fraction(value: Any) -> Any:
@@ -15,15 +16,20 @@ def _fraction(value: Any) -> Any:
         raise ValueError("should be a number or a fraction, such as 8/255") from None
 
 
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 class AttackSettings(Section):
-    suite: Annotated[
-        Literal["corruptions", "pgd", "sticker", "all", "audit", "certify"],
-        Caseless,
-        Flag("NAME", "all, corruptions, pgd, sticker, audit or certify"),
-    ] = "all"
+    suite: Annotated[str, Caseless, Flag("NAME", "all, corruptions, pgd, sticker, audit or certify")] = "all"
     only: Annotated[Names, Flag("A,B", "Just these conditions, such as fog,linf_worst")] = []
     extra_attacks: Annotated[
         Names, Flag("NAME", "One more attack, such as torchattacks:APGD", name="attack", repeatable=True)
+    ] = []
+    threat: Annotated[
+        list[str],
+        BeforeValidator(_one_or_more),
+        Flag("FILE.py:NAME", "A threat of your own. Repeatable", repeatable=True),
     ] = []
     limit: Annotated[Count | None, Flag("N", "A seeded sample of N images, stratified by class")] = None
     first: Annotated[Count | None, Flag("N", "The first N test images")] = None
@@ -48,7 +54,7 @@ class AttackSettings(Section):
     curves: bool = True  # in an audit: accuracy at other values of ε and other sticker sizes
     surrogate: Annotated[str | None, Flag("MODEL", "A model to transfer adversarial examples from")] = None
     sticker_size: Annotated[int, Flag("N", "A sticker's side, in the model's pixels")] = Field(default=5, ge=0)
-    sticker_cm: Annotated[int, Flag("N", "Its side on the sign, for sticker_3d")] = Field(default=15, ge=1, le=300)
+    sticker_cm: Annotated[int, Flag("N", "Its side on the sign, for sticker_3d")] = Field(default=15, ge=0, le=300)
     sticker_fill: Annotated[Names, Flag("A,B", "Its colours")] = Field(default=["black", "white"], min_length=1)
     sticker_image: Annotated[str | None, Flag("FILE", "A picture to use in place of the fills")] = None
     sticker_region: Annotated[
@@ -56,3 +62,12 @@ class AttackSettings(Section):
     ] = "image"
     require: Annotated[str | None, Flag("FILE", "A TOML file of thresholds. Sets the exit status")] = None
     scheduler: Annotated[str | None, Flag("ADDRESS", "Run on the Dask cluster at this address")] = None
+
+    @property
+    def table(self) -> str:
+        """The severity table in force."""
+        if self.corruption_engine == "torch":
+            return self.severity_table or "cifar"
+        if self.severity_table == "cifar":
+            raise InputError("The reference engine knows only --severity-table imagenet.")
+        return "imagenet"

@@ -14,8 +14,12 @@ from robustsign.core.errors import InputError, RunError, some
 
 log = logging.getLogger(__name__)
 # The oldest stored encoders predate these settings, and were trained as these values say.
-_OLDEST_ENCODERS = {"likelihood": "gaussian", "pair_changes": "one", "beta": None, "capacity": 25, "components": 10}
-_OLDEST_ENCODERS |= {
+_OLDEST_ENCODERS: dict[str, Any] = {
+    "likelihood": "gaussian",
+    "pair_changes": "one",
+    "beta": None,
+    "capacity": 25,
+    "components": 10,
     "capacity_weight": 1000,
     "tc_weight": 10,
     "discriminator_width": 256,

@@ -17,7 +17,6 @@ import torch
 from robustsign import __version__
 from robustsign.attacks import validity
 from robustsign.attacks.target import Scorer
-from robustsign.config.attack import AttackSettings
 from robustsign.config.settings import Settings
 from robustsign.core import storage
 from robustsign.core.devices import describe_device
@@ -26,23 +25,20 @@ from robustsign.data import gtsrb
 from robustsign.data.dataset import Dataset
 from robustsign.data.sampling import stratified_order, training_splits
 from robustsign.evaluation import cluster, transfer
-from robustsign.evaluation.conditions import AnySticker, Condition, Corruption, Sticker3d
 from robustsign.evaluation.envelope import envelope
 from robustsign.evaluation.evidence import collect_evidence
 from robustsign.evaluation.matching import outputs_of_classes
-from robustsign.evaluation.physical import PhysicalAttack
 from robustsign.evaluation.probe import preprocessing_warnings
-from robustsign.evaluation.runner import Runner, Subject
+from robustsign.evaluation.runner import PlannedFigure, Runner, Subject
 from robustsign.evaluation.shards import Executor, Worker
 from robustsign.evaluation.store import OutcomeStore
-from robustsign.evaluation.suites import conditions_for, severity_table
-from robustsign.models.defences import cleansed
 from robustsign.models.model import Model
-from robustsign.results import names
-from robustsign.results.derived import cross_checked, every_threat
+from robustsign.results.derived import EVERY_THREAT, cross_checked, every_threat
 from robustsign.results.files import take_over_evidence
 from robustsign.results.requirements import check_names, read_requirements, stored_form
-from robustsign.results.results import Figure, Results
+from robustsign.results.results import AccuracyFigure, Results
+from robustsign.threats.catalogue import Catalogue
+from robustsign.threats.threat import Request
 
 log = logging.getLogger(__name__)
 _LIBRARIES = ("torch", "numpy", "scipy", "pillow", "onnxruntime", "onnx2torch", "spflow", "imagecorruptions-imaug")
@@ -52,29 +48,38 @@ class Evaluation:
     """Checks its inputs when made, so that bad ones fail before any long work."""
 
     def __init__(
-        self, models: Sequence[Model], dataset: Dataset, settings: Settings, helper: Model | None = None
+        self,
+        models: Sequence[Model],
+        dataset: Dataset,
+        settings: Settings,
+        helper: Model | None = None,
+        threats: Sequence[Any] = (),
     ) -> None:
-        if settings.attack.limit and settings.attack.first:
+        """`helper` is a model to transfer examples from, and `threats` are the user's, as Python objects."""
+        attack = settings.attack
+        if attack.limit and attack.first:
             raise InputError("--limit draws a sample and --first takes the first images. Give only one of them.")
-        self.dataset, self.settings = dataset, settings
-        self.counts = sample_sizes(settings.attack)
-        self.warnings = list(dataset.notes)
-        self._helper_digest = helper.digest if helper else ""
-        asked = {condition.name for condition in conditions_for(settings.attack)}
-        if names.STICKER_3D in asked and not dataset.origin:
-            raise InputError(
-                f"sticker_3d needs street scenes, and {dataset.source} is not one of those datasets. "
-                "Make one with `robustsign render --scene street`."
-            )
-        if names.CERTIFIED in asked:  # the certificate is the wrapped model's, so the bare one must not seem to have it
-            models = [cleansed(model, settings.attack.sticker_size) for model in models]
+        self.dataset, self.settings, self.warnings = dataset, settings, list(dataset.notes)
+        catalogue = Catalogue(attack, threats)
+        self.threats = catalogue.descriptions(attack) | {EVERY_THREAT.name: EVERY_THREAT}
+        for threat in catalogue.chosen(Request(attack)):
+            models = [threat.model_for(model, attack) for model in models]
         self.subjects = [self._subject(model) for model in _named_apart(models)]
         self.helper = helper and self._subject(helper)
+        self.figures = [
+            PlannedFigure(subject, threat, subject.order[: threat.sample.size(attack)])
+            for subject in self.subjects
+            for threat in catalogue.planned(
+                Request(attack, subject.model, dataset, subject.order.tolist(), helper.digest if helper else "")
+            )
+        ]
+        if any(figure.threat.needs_regions for figure in self.figures):
+            dataset.regions(self.subjects[0].order[:1], (1, 1))  # raises where the data has none
         self.classes = list(dataset.class_names)
         self._class_of_output = {subject: self._name_outputs(subject) for subject in self.subjects}
         self.requirements = read_requirements(Path(settings.attack.require)) if settings.attack.require else []
         model_names = [subject.model.name for subject in self.subjects]
-        check_names(self.requirements, model_names, self.classes, dataset.class_ids, severity_table(settings.attack))
+        check_names(self.requirements, model_names, self.classes, dataset.class_ids, self.threats)
 
     def warn(self, warnings: Sequence[str]) -> None:
         for warning in warnings:
@@ -99,21 +104,7 @@ class Evaluation:
         outputs, notes = outputs_of_classes(model, dataset, tested)
         self.warn(notes)
         self.warnings += model.card.get("notes", [])
-        return Subject(model, outputs, order, self._conditions(model, order))
-
-    def _conditions(self, model: Model, order: np.ndarray) -> tuple[Condition, ...]:
-        attack, side = self.settings.attack, min(model.target.size)
-        conditions = conditions_for(attack, order, self._helper_digest, self.dataset.origin is not None)
-        for condition in conditions:
-            if isinstance(condition, AnySticker) and attack.sticker_size > side:
-                raise InputError(
-                    f"--sticker-size {attack.sticker_size} is larger than the {side} px input of {model.name}."
-                )
-            if isinstance(condition, AnySticker) and condition.on_sign:
-                self.dataset.regions(order[:1], (side, side))  # raises where the data has none
-            if isinstance(condition, Corruption) and condition.engine == "reference" and side < 32:
-                raise InputError(f"The reference engine needs images of 32 px or more, and {model.name} takes {side}.")
-        return tuple(c for c in conditions if not (isinstance(c, AnySticker) and c.severity > side))
+        return Subject(model, outputs, order)
 
     def _name_outputs(self, subject: Subject) -> np.ndarray:
         """Each output's index in `classes`, which grows by the outputs that the data lacks. -1 stays -1."""
@@ -138,11 +129,7 @@ class Evaluation:
                 if "preprocessing" in subject.model.card:
                     bare = subject.model.inner or subject.model
                     self.warn(preprocessing_warnings(bare, self.dataset, subject.order, subject.outputs))
-            for kind, count in self.counts.items():
-                if kind == Sticker3d.sample:
-                    PhysicalAttack(runner).run(count)
-                else:
-                    runner.run(execute, kind, count)
+            runner.run(execute, [figure for figure in self.figures if figure.subject.can_face(figure.threat)])
             results, origins = self._results(runner)
             if evidence and not (earlier and take_over_evidence(results, earlier)):
                 try:
@@ -160,44 +147,55 @@ class Evaluation:
             return transfer.borrow(self.helper, subject)
         return transfer.imitate(subject, self.dataset, self.settings.seed)
 
-    def _results(self, runner: Runner) -> tuple[Results, dict[Figure, tuple[Subject, Condition]]]:
-        origins: dict[Figure, tuple[Subject, Condition]] = {}
-        figures, skipped = [], []
+    def _results(self, runner: Runner) -> tuple[Results, dict[AccuracyFigure, PlannedFigure]]:
+        origins: dict[AccuracyFigure, PlannedFigure] = {}
+        figures: list[AccuracyFigure] = []
         for subject in self.subjects:
-            conditions = subject.conditions
             faced = {
-                condition: self._figure(runner, subject, condition)
-                for condition in conditions
-                if subject.can_face(condition)
+                self._figure(runner, p): p for p in self.figures if p.subject is subject and subject.can_face(p.threat)
             }
-            own = cross_checked(list(faced.values()))
-            origins |= {figure: (subject, condition) for figure, condition in zip(own, faced, strict=True)}
-            figures += [*own, every_threat(own)] if self.settings.attack.suite == "audit" else own
-            skipped += [{"model": subject.model.name, "condition": c.name} for c in conditions if c not in faced]
+            own = {cross_checked(figure, list(faced)): planned for figure, planned in faced.items()}
+            origins |= own
+            figures += [*own, every_threat(list(own))] if self.settings.attack.suite == "audit" else own
+        skipped = [
+            {"model": p.subject.model.name, "condition": p.threat.name}
+            for p in self.figures
+            if p not in origins.values()
+        ]
         tested = np.unique(np.concatenate([figure.images for figure in figures]))
         files, groups = [self.dataset.files[image] for image in tested], self.dataset.groups_or_singles()[tested]
         images = pd.DataFrame({"file": files, "label": self.dataset.labels[tested], "group": groups}, tested)
-        jobs = [(f.model, runner.job_key(*origin), storage.digest(f.images.tolist())) for f, origin in origins.items()]
+        jobs = [
+            (f.model, runner.job_key(p.subject, p.threat), storage.digest(f.images.tolist()))
+            for f, p in origins.items()
+        ]
         results = Results(
-            figures, images, self.classes, self._info() | {"key": storage.digest(jobs), "not_measured": skipped}
+            figures,
+            images,
+            self.classes,
+            self._info() | {"key": storage.digest(jobs), "not_measured": skipped},
+            self.threats,
         )
         results.info["envelope"] = list(envelope(results, self.dataset))
         return results, origins
 
-    def _figure(self, runner: Runner, subject: Subject, condition: Condition) -> Figure:
-        images, checked = subject.order[: self.counts[condition.sample]], condition.bound != "measured"
-        outcomes = list(runner.store.outcomes(runner.job(subject, condition), images.tolist()))
-        correct, details = [o.correct for o in outcomes], [o.details for o in outcomes]
-        return Figure(
-            model=subject.model.name,
-            condition=condition.name,
-            severity=condition.severity,
-            bound=condition.bound,
-            images=images,
+    def _figure(self, runner: Runner, planned: PlannedFigure) -> AccuracyFigure:
+        threat, about, outcomes = planned.threat, self.threats[planned.threat.name], runner.outcomes(planned)
+        correct, details, checked = (
+            [o.correct for o in outcomes],
+            [o.details for o in outcomes],
+            about.kind != "measured",
+        )
+        findings = validity.validate(threat.checks, correct, details) if checked and threat.severity else []
+        return AccuracyFigure(
+            model=planned.subject.model.name,
+            threat=about,
+            severity=threat.severity,
+            images=planned.images,
             correct=np.array(correct),
-            predicted=self._class_of_output[subject][[outcome.predicted for outcome in outcomes]],
+            predicted=self._class_of_output[planned.subject][[outcome.predicted for outcome in outcomes]],
             details=details if checked else None,
-            findings=validity.validate(condition.checks, correct, details) if checked and condition.severity else (),
+            findings=[finding for finding in findings if finding.check not in about.skipped_checks],
         )
 
     def _info(self) -> dict[str, Any]:
@@ -207,25 +205,13 @@ class Evaluation:
             "data": self.dataset.describe()
             | {"classes": list(self.dataset.class_names), "class_ids": self.dataset.class_ids},
             "settings": self.settings.model_dump(mode="json"),
-            "severity_table": severity_table(self.settings.attack),
+            "severity_table": self.settings.attack.table,
             "requirements": stored_form(self.requirements),
             "warnings": self.warnings,
             "versions": {"robustsign": __version__, "python": platform.python_version()}
             | {name: metadata.version(name) for name in _LIBRARIES},
             "hardware": describe_device(self.subjects[0].model.device),
         }
-
-
-def sample_sizes(attack: AttackSettings) -> dict[str, int | None]:
-    usual = {
-        "clean": None,
-        "corruptions": attack.corruption_images,
-        "linf": attack.linf_images,
-        "stickers": attack.sticker_images,
-        "certificates": attack.linf_images,
-        "views": attack.view_images,
-    }
-    return {kind: attack.limit or attack.first or count for kind, count in usual.items()}
 
 
 def _named_apart(models: Sequence[Model]) -> list[Model]:

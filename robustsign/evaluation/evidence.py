@@ -14,67 +14,68 @@ from robustsign.attacks.stickers.search import harm_map
 from robustsign.attacks.target import TwoStage, decide
 from robustsign.data.sheets import png
 from robustsign.evaluation import rejection
-from robustsign.evaluation.conditions import Attack, Condition, Corruption
-from robustsign.evaluation.physical import PhysicalAttack
-from robustsign.evaluation.runner import Runner, Subject
+from robustsign.evaluation.runner import PlannedFigure, Runner, Subject
 from robustsign.models import defences
 from robustsign.models.model import Model
-from robustsign.results import names
 from robustsign.results.files import EVIDENCE, pictures_digest
-from robustsign.results.results import Figure, Results
+from robustsign.results.results import AccuracyFigure, Results
+from robustsign.threats.corruptions import CLEAN
+from robustsign.threats.threat import Measured, Threat
 
 _EXAMPLES = {"upper": 200, "measured": 3, "lower": 0}  # saved per figure; corruptions can be made again from the seed
 _LATENT_IMAGES = 64
 
 
 @torch.no_grad()
-def collect_evidence(results: Results, runner: Runner, origins: Mapping[Figure, tuple[Subject, Condition]]) -> None:
-    collector = _Collector(results, runner)
-    for figure, (subject, condition) in origins.items():
-        if results.is_headline(figure):
-            collector.add(figure, subject, condition)
+def collect_evidence(results: Results, runner: Runner, origins: Mapping[AccuracyFigure, PlannedFigure]) -> None:
+    collector = _Collector(results, runner, origins)
+    for figure in filter(results.is_headline, origins):
+        collector.add(figure)
     results.info["evidence_sha256"] = pictures_digest(results.pictures)  # which also marks it as whole
 
 
 class _Collector:
-    def __init__(self, results: Results, runner: Runner) -> None:
-        self.results, self.runner = results, runner
+    def __init__(self, results: Results, runner: Runner, origins: Mapping[AccuracyFigure, PlannedFigure]) -> None:
+        self.results, self.runner, self.origins = results, runner, origins
         results.info |= {key: kind() for key, kind in EVIDENCE.items()}
 
-    def add(self, figure: Figure, subject: Subject, condition: Condition) -> None:
-        rows = self._failures(figure)
-        images = figure.images[rows].tolist()
-        if isinstance(condition, Attack):
-            stored = self.runner.store.outcomes(self.runner.job(subject, condition), images, examples=True)
-            examples = np.array([outcome.example for outcome in stored], np.uint8)
+    def add(self, figure: AccuracyFigure) -> None:
+        planned, rows = self.origins[figure], self._failures(figure)
+        subject, threat, images = planned.subject, planned.threat, figure.images[rows].tolist()
+        if isinstance(threat, Measured) and images:
+            examples = to_bytes(threat.apply(self.runner.batch(subject, images)))
         else:
-            examples = (
-                to_bytes(condition.apply(self.runner.batch(subject, images))) if images else np.empty(0, np.uint8)
-            )
+            examples = np.array([outcome.example for outcome in self.runner.outcomes(planned, images)], np.uint8)
         for row, example in zip(rows, examples, strict=True):
             self._save_example(figure, subject, row, example)
-        self._save_sample(figure, subject, condition, examples)
-        if condition.name == "sticker":
-            self._save_maps(figure, subject)
-        if condition.name == names.STICKER_3D:
-            self.results.info["stickers_3d"] += PhysicalAttack(self.runner).exported(
-                self.results, figure, self._folder(subject)
-            )
+        self._save_sample(figure, subject, threat, examples)
+        self._save_maps(figure, subject)
+        self._save_exports(planned)
         if rejection.applies(self.results, figure, subject):
-            self.results.info["rejection"] += rejection.curve(self.results, self.runner, figure, subject, condition)
-        if condition.name == "clean" and subject.model.inner:
+            self.results.info["rejection"] += rejection.curve(self.results, self.runner, figure, planned)
+        if threat == CLEAN and subject.model.inner:
             self._note_cost(figure, subject, subject.model.inner)
         if isinstance(subject.model.target.judge, TwoStage):
-            self._explain_latents(figure, subject, condition, rows, examples)
+            self._explain_latents(figure, subject, threat, rows, examples)
 
-    def _note_cost(self, figure: Figure, subject: Subject, bare: Model) -> None:
+    def _save_exports(self, planned: PlannedFigure) -> None:
+        subject, name = planned.subject, planned.threat.name
+        if controls := [p for p in self.origins.values() if p.subject is subject and p.threat.about.control_of == name]:
+            outcomes = {p.threat.name: self.runner.outcomes(p) for p in (controls[0], planned)}
+            for row, files in planned.threat.exports(self.runner.dataset, planned.images.tolist(), outcomes):
+                stem = f"pictures/{self._folder(subject)}/sticker-3d-{self.results.classes.index(row['class'])}"
+                self.results.pictures |= {f"{stem}-{kind}.png": file for kind, file in files.items()}
+                paths = {kind: f"{stem}-{kind}.png" for kind in files}
+                self.results.info["stickers_3d"].append(paths | {"model": subject.model.name} | row)
+
+    def _note_cost(self, figure: AccuracyFigure, subject: Subject, bare: Model) -> None:
         parts = np.array_split(figure.images, ceil(len(figure.images) / _LATENT_IMAGES))
         batches = (self.runner.batch(subject, part.tolist()) for part in parts)
         right = sum(int((decide(bare.target.judge(batch.images)) == batch.labels).sum()) for batch in batches)
         cost = defences.cost(subject.model, self.runner.batch(subject, parts[0].tolist()).images)
         self.results.info["patch_cleanser"][figure.model] = cost | {"bare_accuracy": right / len(figure.images)}
 
-    def _failures(self, figure: Figure) -> np.ndarray:
+    def _failures(self, figure: AccuracyFigure) -> np.ndarray:
         """The rows that the condition itself made wrong."""
         caused = ~figure.correct
         if figure.details:
@@ -98,7 +99,7 @@ class _Collector:
             self.results.pictures[path] = png(self.runner.dataset.pixels([image], size, framing)[0])
         return path
 
-    def _save_example(self, figure: Figure, subject: Subject, row: int, example: np.ndarray) -> None:
+    def _save_example(self, figure: AccuracyFigure, subject: Subject, row: int, example: np.ndarray) -> None:
         image = int(figure.images[row])
         label = int(self.runner.dataset.labels[image])
         self.results.info["examples"].append(
@@ -115,22 +116,20 @@ class _Collector:
             }
         )
 
-    def _save_sample(self, figure: Figure, subject: Subject, condition: Condition, examples: np.ndarray) -> None:
+    def _save_sample(self, figure: AccuracyFigure, subject: Subject, threat: Threat, examples: np.ndarray) -> None:
         """One picture per condition, of the same well-lit image where no attack has to succeed for it."""
-        if condition.name in self.results.info["samples"] or condition.bound == "lower":
+        if threat.name in self.results.info["samples"] or figure.bound == "lower":
             return
-        if not isinstance(condition, Attack):
+        if isinstance(threat, Measured):
             candidates = figure.images[:16].tolist()
             clearest = candidates[int(self.runner.batch(subject, candidates).images.std((1, 2, 3)).argmax())]
-            examples = to_bytes(condition.apply(self.runner.batch(subject, [clearest])))
+            examples = to_bytes(threat.apply(self.runner.batch(subject, [clearest])))
         if len(examples):
-            self.results.info["samples"][condition.name] = self._keep(
-                examples[0], "pictures", "threats", condition.name
-            )
+            self.results.info["samples"][threat.name] = self._keep(examples[0], "pictures", "threats", threat.name)
 
-    def _save_maps(self, figure: Figure, subject: Subject) -> None:
+    def _save_maps(self, figure: AccuracyFigure, subject: Subject) -> None:
         by_class: dict[int, dict[int, np.ndarray]] = {}
-        for image, details in zip(figure.images.tolist(), figure.details or (), strict=True):
+        for image, details in zip(figure.images.tolist(), figure.details or (), strict=False):
             if "harm_map" in details:
                 by_class.setdefault(int(self.runner.dataset.labels[image]), {})[image] = harm_map(
                     details, subject.model.target.size
@@ -145,7 +144,7 @@ class _Collector:
             self.results.info["sticker_maps"].append(entry | {"clean": self._clean(subject, next(iter(maps)))})
 
     def _explain_latents(
-        self, figure: Figure, subject: Subject, condition: Condition, rows: np.ndarray, examples: np.ndarray
+        self, figure: AccuracyFigure, subject: Subject, threat: Threat, rows: np.ndarray, examples: np.ndarray
     ) -> None:
         model, network = subject.model, subject.model.target.judge
         architecture = model.card.get("architecture", {})
@@ -161,15 +160,15 @@ class _Collector:
             return network.trunk(images)[:, list(reads.values())]
 
         failures = latents(to_floats(examples, model.device)) if len(rows) else None
-        if isinstance(condition, Corruption):
+        if isinstance(threat, Measured) and threat != CLEAN:
             batch = self.runner.batch(subject, figure.images[:_LATENT_IMAGES].tolist())
-            shift = latents(condition.apply(batch)) - latents(batch.images)
-        elif isinstance(condition, Attack) and failures is not None:
+            shift = latents(threat.apply(batch)) - latents(batch.images)
+        elif figure.bound == "upper" and failures is not None:
             shift = failures - latents(self.runner.batch(subject, figure.images[rows].tolist()).images)
         else:
             return
         deviations = shift.new_tensor(model.card["latent_deviations"])[list(reads.values())].clamp(min=1e-6)
-        report["shifts"][condition.name] = (shift.abs().mean(0) / deviations).tolist()
+        report["shifts"][threat.name] = (shift.abs().mean(0) / deviations).tolist()
         if failures is not None and figure.predicted[rows[0]] >= 0:
             example = self.results.info["examples"][-len(rows)]
             clean = latents(self.runner.batch(subject, [example["image"]]).images)

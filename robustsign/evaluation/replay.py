@@ -1,25 +1,26 @@
 """Confirms a run's saved examples on the model again, from the PNG files alone."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from robustsign.attacks.harness import Budget, LinfBudget, StickerBudget
 from robustsign.attacks.pixels import to_floats, to_levels
 from robustsign.attacks.target import decide
 from robustsign.classifiers.formats.torch_files import names_a_function
+from robustsign.config.attack import AttackSettings
 from robustsign.core.errors import InputError
 from robustsign.data.photos import open_photo
 from robustsign.models.defences import SUFFIX, cleansed
 from robustsign.models.model import Model
 from robustsign.models.opening import Opener, stated_settings
-from robustsign.results.names import threat_of
-
-_BUDGETS: dict[str, type[LinfBudget | StickerBudget]] = {"linf": LinfBudget, "sticker": StickerBudget}
+from robustsign.threats.description import Description
+from robustsign.threats.outside import load_threat
+from robustsign.threats.registry import built_in
+from robustsign.threats.threat import Request, Threat
 
 
 @dataclass
@@ -50,16 +51,33 @@ def reopen(
     return cleansed(model, facts["patch_cleanser"]) if "patch_cleanser" in facts else model
 
 
+def reopen_attack(about: Description, sources: Sequence[str], trust: bool) -> Threat:
+    """The threat that knows this attack's budget. A user's is loaded from `sources`, or else from where it was."""
+    if ours := [t for t in built_in().values() if about.name == t.name or about.checked_by == t.name]:
+        return ours[0]
+    if not sources and not (about.source and trust):
+        raise InputError(
+            f"Checking the budget of {about.name} would run its code. "
+            f"Name it with --threat {about.source or 'FILE.py:' + about.name}."
+        )
+    for threat in map(load_threat, sources or [about.source]):
+        if threat.name == about.name and about.content in ("", threat.described(Request(AttackSettings())).content):
+            return threat
+    raise InputError(f"The code of {about.name} is not what was run. Name the earlier version with --threat.")
+
+
 @torch.no_grad()
-def replay(folder: Path, model: Model, examples: list[dict[str, Any]]) -> dict[str, Replayed]:
+def replay(
+    folder: Path, model: Model, examples: list[dict[str, Any]], attacks: Mapping[str, Threat]
+) -> dict[str, Replayed]:
     """By condition: how many examples still fool the model within their budget, and what is wrong with the rest."""
     found: dict[str, Replayed] = {}
     for example in examples:
         image, clean = (
             to_floats(np.array(open_photo(folder / example[key]))[None], model.device) for key in ("file", "clean")
         )
-        kind = _BUDGETS.get(threat_of(example["condition"]))
-        budget: Budget | None = kind(example["severity"]) if kind else None
+        attack = attacks.get(example["condition"])
+        budget = attack and replace(attack, severity=example["severity"])
         tally = found.setdefault(example["condition"], Replayed())
         if image.shape != clean.shape or (
             budget and not budget.allows(to_levels(image) - to_levels(clean), None).all()

@@ -7,28 +7,21 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from robustsign.attacks.harness import Batch
+from robustsign.attacks.harness import Batch, Outcome
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.target import Scorer, split_stages
 from robustsign.core import storage
 from robustsign.core.progress import progress
 from robustsign.data.dataset import Dataset
-from robustsign.evaluation.conditions import AnySticker, Attack, Condition, WorstLinf
 from robustsign.evaluation.shards import Executor, Shard, Task
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Model
+from robustsign.threats.keys import key_of
+from robustsign.threats.threat import Threat
 
-REVISION = 1  # raise it when a threat changes, so that stored outcomes are not reused
-# A certificate takes thousands of passes per image, so its small batches keep progress visible and stored.
-_PIXELS_PER_BATCH = {"clean": 2**19, "corruptions": 2**19, "linf": 2**18, "stickers": 2**16, "certificates": 2**12}
+_HARNESS_REVISION = 1  # raise it when the grading changes, so that no stored outcome is reused
 _LARGEST_BATCH, _GPU_FACTOR = 256, 8
-_TITLES = {
-    "clean": "Clean images",
-    "corruptions": "Corruptions",
-    "linf": "Adversarial noise",
-    "stickers": "Stickers",
-    "certificates": "Certificates",
-}
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +31,16 @@ class Subject:
     model: Model
     outputs: np.ndarray  # for each class of the data, the model's output
     order: np.ndarray  # the images that it may be tested on; every sample is a beginning of it
-    conditions: Sequence[Condition] = ()
 
-    def can_face(self, condition: Condition) -> bool:
-        return bool(self.model.target.surrogates) or not (isinstance(condition, Attack) and condition.needs_gradients)
+    def can_face(self, threat: Threat) -> bool:
+        return bool(self.model.target.surrogates) or not threat.needs_gradients
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedFigure:
+    subject: Subject
+    threat: Threat
+    images: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -53,62 +52,83 @@ class Runner:
     seed: int
     batch_size: int | None = None
 
-    def job_key(self, subject: Subject, condition: Condition) -> str:
+    def job_key(self, subject: Subject, threat: Threat) -> str:
         matched_data = self.dataset.digest, subject.outputs.tolist()
-        return storage.digest([REVISION, subject.model.digest, matched_data, repr(condition), self.seed])
+        return storage.digest([_HARNESS_REVISION, subject.model.digest, matched_data, key_of(threat), self.seed])
 
-    def job(self, subject: Subject, condition: Condition) -> int:
-        return self.store.job(self.job_key(subject, condition))
+    def job(self, subject: Subject, threat: Threat) -> int:
+        return self.store.job(self.job_key(subject, threat))
 
-    def batch(self, subject: Subject, images: Sequence[int]) -> Batch:
-        target, device = subject.model.target, subject.model.device
-        labels = torch.from_numpy(subject.outputs[self.dataset.labels[images]]).to(device)
-        return Batch(
-            to_floats(self.dataset.pixels(images, target.size, subject.model.framing), device),
-            labels,
-            images,
-            self.seed,
-        )
+    def outcomes(self, planned: PlannedFigure, images: Sequence[int] | None = None) -> list[Outcome]:
+        """All of a finished figure's, or those of `images` with their examples."""
+        job = self.job(planned.subject, planned.threat)
+        return list(self.store.outcomes(job, planned.images.tolist() if images is None else images, images is not None))
 
-    def run(self, execute: Executor, sample: str, count: int | None) -> None:
-        """The conditions of one sample, on its first `count` images."""
-        teams = [self._tasks(team, sample) for team in _grouped(self.subjects, lambda s: _shared_by(s, sample))]
+    def batch(self, subject: Subject, images: Sequence[int], regions: bool = False) -> Batch:
+        model, view = subject.model, (images, subject.model.target.size, subject.model.framing)
+        labels = torch.from_numpy(subject.outputs[self.dataset.labels[images]]).to(model.device)
+        on_sign = torch.from_numpy(self.dataset.regions(*view)) if regions else None
+        return Batch(to_floats(self.dataset.pixels(*view), model.device), labels, images, self.seed, on_sign)
+
+    def run(self, execute: Executor, figures: Sequence[PlannedFigure]) -> None:
+        for alike in _grouped(figures, lambda figure: figure.threat.sample):
+            if alike[0].threat.sample.pixels_per_batch:
+                self._run_in_shards(execute, alike)
+            else:
+                self._run_by_class(alike)
+
+    def _run_in_shards(self, execute: Executor, figures: Sequence[PlannedFigure]) -> None:
         # In the order of the data, so that files are read and the store is written front to back.
-        images = {task: np.sort(self.subjects[task.model].order[:count]) for team in teams for task in team}
-        finished = {task: self.store.finished(task.job, images[task]) for task in images}
-        shards = (shard for team in teams if team for shard in self._shards(team, images[team[0]], finished))
-        total, already = sum(map(len, finished.values())), sum(int(done.sum()) for done in finished.values())
-        with progress(_TITLES[sample], total, already) as advance:
-            for ids, outcomes in execute(shards):
+        teams = [(self._tasks(team), np.sort(team[0].images)) for team in _grouped(figures, _shared_work)]
+        finished = np.concatenate([self.store.finished(task.job, images) for tasks, images in teams for task in tasks])
+        with progress(figures[0].threat.sample.title, len(finished), int(finished.sum())) as advance:
+            for ids, outcomes in execute(shard for team in teams for shard in self._shards(*team)):
                 advance(sum(self.store.add(job, ids, own) for job, own in outcomes.items()))
                 self.store.commit()
 
-    def _tasks(self, team: Sequence[Subject], sample: str) -> list[Task]:
-        def earlier(subject: Subject, condition: Condition) -> tuple[int, ...]:
-            weaker = list(_with_earlier([condition]))[:-1]
-            return tuple(self.job(subject, attack) for attack in weaker if subject.can_face(attack))
+    def _run_by_class(self, figures: Sequence[PlannedFigure]) -> None:
+        """In this process. One search gives the outcomes of a threat and of its control."""
+        searches = [figure for figure in figures if not figure.threat.about.control_of]
+        with progress(figures[0].threat.sample.title, sum(len(figure.images) for figure in searches)) as advance:
+            for search in searches:
+                subject, labels = search.subject, self.dataset.labels[search.images]
+                together = [
+                    f.threat for f in figures if (f.subject, f.threat.severity) == (subject, search.threat.severity)
+                ]
+                done = self.store.finished(self.job(subject, search.threat), search.images)
+                for label in np.unique(labels):
+                    if ids := search.images[(labels == label) & ~done].tolist():
+                        found = search.threat.outcomes_of_class(subject.model, self.dataset, self.batch(subject, ids))
+                        for threat in together:
+                            self.store.add(self.job(subject, threat), ids, found[threat.name])
+                        self.store.commit()
+                    advance(int((labels == label).sum()))
 
-        conditions = dict.fromkeys(_with_earlier(c for c in team[0].conditions if c.sample == sample))
-        return [
-            Task(self.job(subject, condition), self.subjects.index(subject), condition, earlier(subject, condition))
-            for condition in conditions
-            for subject in team
-            if subject.can_face(condition)
-        ]
+    def _tasks(self, team: Sequence[PlannedFigure]) -> list[Task]:
+        """Threat by threat, each after the weaker attacks that it builds on."""
+        tasks: dict[tuple[Threat, Subject], Task] = {}
+        for figure in team:
+            subject = figure.subject
+            for threat in filter(subject.can_face, _with_earlier(figure.threat)):
+                earlier = [self.job(subject, t) for t in _with_earlier(threat)[:-1] if subject.can_face(t)]
+                tasks[threat, subject] = Task(
+                    self.job(subject, threat), self.subjects.index(subject), threat, tuple(earlier)
+                )
+        return [task for alike in _grouped(tasks.values(), lambda task: task.threat) for task in alike]
 
-    def _shards(self, tasks: Sequence[Task], images: np.ndarray, finished: dict[Task, np.ndarray]) -> Iterator[Shard]:
+    def _shards(self, tasks: Sequence[Task], images: np.ndarray) -> Iterator[Shard]:
         model = self.subjects[tasks[0].model].model
         size, framing = model.target.size, model.framing
-        usual = max(1, min(_LARGEST_BATCH, _PIXELS_PER_BATCH[tasks[0].condition.sample] // (size[0] * size[1])))
+        usual = max(1, min(_LARGEST_BATCH, tasks[0].threat.sample.pixels_per_batch // (size[0] * size[1])))
         length = self.batch_size or usual * (_GPU_FACTOR if model.device.type == "cuda" else 1)
-        for start in range(0, len(images), length):
-            ids = images[start : start + length].tolist()
-            pending = [task for task in tasks if not finished[task][start : start + length].all()]
-            if not pending:
-                continue
+        finished = np.array([self.store.finished(task.job, images) for task in tasks])
+        unfinished = np.flatnonzero(~finished.all(0))
+        for start in range(0, len(unfinished), length):
+            rows = unfinished[start : start + length]
+            ids = images[rows].tolist()
+            pending = [task for task, done in zip(tasks, finished, strict=True) if not done[rows].all()]
             stored = {job for task in pending for job in task.earlier} - {task.job for task in pending}
-            on_sign = any(isinstance(task.condition, AnySticker) and task.condition.on_sign for task in pending)
-            transfers = [t.model for t in pending if isinstance(t.condition, WorstLinf) and t.condition.transfer_from]
+            on_sign = any(task.threat.needs_regions for task in pending)
             yield Shard(
                 tasks=pending,
                 ids=ids,
@@ -116,21 +136,22 @@ class Runner:
                 regions=self.dataset.regions(ids, size, framing) if on_sign else None,
                 labels={t.model: self.subjects[t.model].outputs[self.dataset.labels[ids]] for t in pending},
                 known={job: list(self.store.outcomes(job, ids, examples=True)) for job in stored},
-                helpers={index: self.helper_for(self.subjects[index]) for index in transfers},
+                helpers={t.model: self.helper_for(self.subjects[t.model]) for t in pending if t.threat.needs_helper},
                 seed=self.seed,
             )
 
 
-def _shared_by(subject: Subject, sample: str) -> Hashable:
+def _shared_work(figure: PlannedFigure) -> Hashable:
     """Models share a shard where that saves work: corrupted pixels, or a trunk's passes under stickers."""
-    target = subject.model.target
-    if sample in ("linf", "certificates"):
-        return subject
-    view = target.size, subject.model.framing, subject.model.device, subject.order.tobytes()
-    return (view, id(split_stages(target.judge)[0])) if sample == "stickers" else view
-
-
-T = TypeVar("T")
+    model = figure.subject.model
+    sharer = {"size": None, "trunk": id(split_stages(model.target.judge)[0]), "none": figure.subject}
+    return (
+        figure.images.tobytes(),
+        model.target.size,
+        model.framing,
+        model.device,
+        sharer[figure.threat.sample.shared_by],
+    )
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -140,8 +161,5 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def _with_earlier(conditions: Iterable[Condition]) -> Iterator[Condition]:
-    """Each condition after the weaker attacks that it builds on."""
-    for condition in conditions:
-        yield from _with_earlier(condition.after if isinstance(condition, Attack) else ())
-        yield condition
+def _with_earlier(threat: Threat) -> list[Threat]:
+    return [*(earlier for weaker in threat.after for earlier in _with_earlier(weaker)), threat]

@@ -13,23 +13,23 @@ from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.stickers.scanner import Scanner
 from robustsign.attacks.target import Scorer, decide_all
 from robustsign.core.devices import seed_torch
-from robustsign.evaluation.conditions import Attack, Certificate, Condition, Tools
 from robustsign.models.model import Model
+from robustsign.threats.threat import Measured, Sample, Threat, Tools
 
 
 @dataclass(frozen=True)
 class Task:
-    """One model under one condition."""
+    """One model under one threat."""
 
     job: int
     model: int  # its position among the evaluation's models
-    condition: Condition
+    threat: Threat
     earlier: tuple[int, ...] = ()  # the jobs of the weaker attacks that it carries on from
 
 
 @dataclass(frozen=True)
 class Shard:
-    tasks: Sequence[Task]  # by condition, each after those that it carries on from
+    tasks: Sequence[Task]  # by threat, each after those that it carries on from
     ids: list[int]
     pixels: np.ndarray
     regions: np.ndarray | None
@@ -48,7 +48,7 @@ class Worker:
 
     def __init__(self, models: Sequence[Model]) -> None:
         self.models, self.scanner = models, Scanner()
-        self.largest_batch: dict[str, int] = {}  # by kind of condition, once memory has run out
+        self.largest_batch: dict[Sample, int] = {}  # once memory has run out
 
     def __call__(self, shards: Iterable[Shard]) -> Iterator[Finished]:
         for shard in shards:
@@ -59,20 +59,20 @@ class Worker:
         images = to_floats(shard.pixels, self.models[shard.tasks[0].model].device)
         done = dict(shard.known)
         measured: dict[int, list[Outcome]] = {}
-        for condition, group in groupby(shard.tasks, lambda task: task.condition):
+        for threat, group in groupby(shard.tasks, lambda task: task.threat):
             tasks = list(group)
-            if not isinstance(condition, Attack):
-                measured |= self._backing_off(shard, partial(self._measure, shard, images, tasks))
+            if isinstance(threat, Measured):
+                measured |= self._backing_off(shard, partial(self._measure, shard, images, tasks, threat))
                 continue
             for task in tasks:  # slow enough to hand in one by one
-                done |= self._backing_off(shard, partial(self._attack, shard, images, task, condition, done))
+                done |= self._backing_off(shard, partial(self._attack, shard, images, task, done))
                 yield shard.ids, {task.job: done[task.job]}
         if measured:
             yield shard.ids, measured
 
     def _backing_off(self, shard: Shard, work: Callable[[slice], dict[int, list[Outcome]]]) -> dict[int, list[Outcome]]:
         """Do `work` on all the shard's rows, in halves of halves if memory runs out."""
-        kind, start = shard.tasks[0].condition.sample, 0
+        kind, start = shard.tasks[0].threat.sample, 0
         outcomes: dict[int, list[Outcome]] = {}
         while start < len(shard.ids):
             length = min(len(shard.ids) - start, self.largest_batch.get(kind, len(shard.ids)))
@@ -95,14 +95,9 @@ class Worker:
         return Batch(images[rows], labels, shard.ids[rows], shard.seed, regions)
 
     def _measure(
-        self, shard: Shard, images: torch.Tensor, tasks: Sequence[Task], rows: slice
+        self, shard: Shard, images: torch.Tensor, tasks: Sequence[Task], threat: Measured, rows: slice
     ) -> dict[int, list[Outcome]]:
-        if isinstance(certificate := tasks[0].condition, Certificate):
-            batches = (self._batch(shard, images, task.model, rows) for task in tasks)
-            return {
-                t.job: certificate.outcomes(self.models[t.model].target, b) for t, b in zip(tasks, batches, strict=True)
-            }
-        changed = tasks[0].condition.apply(self._batch(shard, images, tasks[0].model, rows))
+        changed = threat.apply(self._batch(shard, images, tasks[0].model, rows))
         answers = decide_all([self.models[task.model].target for task in tasks], changed)
         return {
             task.job: [
@@ -113,17 +108,11 @@ class Worker:
         }
 
     def _attack(
-        self,
-        shard: Shard,
-        images: torch.Tensor,
-        task: Task,
-        attack: Attack,
-        done: Mapping[int, list[Outcome]],
-        rows: slice,
+        self, shard: Shard, images: torch.Tensor, task: Task, done: Mapping[int, list[Outcome]], rows: slice
     ) -> dict[int, list[Outcome]]:
-        trial = Trial(self.models[task.model].target, self._batch(shard, images, task.model, rows), attack.budget())
+        trial = Trial(self.models[task.model].target, self._batch(shard, images, task.model, rows), task.threat)
         for job in task.earlier:
             trial.inherit(done[job][rows])
-        if attack.severity:  # a budget of 0 leaves nothing to search
-            attack.run(trial, Tools(self.scanner, shard.helpers.get(task.model)))
+        if task.threat.severity:  # a budget of 0 leaves nothing to search
+            task.threat.search(trial, Tools(self.scanner, shard.helpers.get(task.model)))
         return {task.job: trial.outcomes}

@@ -10,7 +10,7 @@ from robustsign.report.tables import FEW_IMAGES, confusions, own_figures, strong
 from robustsign.report.wording import percent, span, title
 from robustsign.results import names
 from robustsign.results.comparisons import Comparison
-from robustsign.results.results import Figure, Results
+from robustsign.results.results import AccuracyFigure, Results
 from robustsign.results.verdicts import FAIL, INCONCLUSIVE, Verdict, overall
 from robustsign.training import hardening
 
@@ -60,13 +60,13 @@ def _of_envelope(results: Results) -> Iterator[str]:
         )
 
 
-def _stated(results: Results, figure: Figure) -> str:
+def _stated(results: Results, figure: AccuracyFigure) -> str:
     at_most = "at most " * (figure.bound == "upper" and figure.accuracy > 0)
     support = f"95% interval {span(results.interval(figure))}, n = {len(figure.images)}"
     return f"{at_most}{percent(figure.accuracy)} ({support}{', unreliable' * (figure.status != 'ok')})"
 
 
-def _threat(figure: Figure) -> str:
+def _threat(figure: AccuracyFigure) -> str:
     if names.threat_of(figure.condition) == "linf":
         return f"faint noise crafted by an attacker ({figure.severity} of 255 levels)"
     return f"a {figure.severity}×{figure.severity} pixel sticker placed by an attacker"
@@ -115,7 +115,7 @@ def _of_several_models(results: Results, comparisons: Sequence[Comparison]) -> l
     return findings
 
 
-def _range_of(results: Results, figures: Sequence[Figure], comparisons: Sequence[Comparison]) -> str:
+def _range_of(results: Results, figures: Sequence[AccuracyFigure], comparisons: Sequence[Comparison]) -> str:
     """An unreliable figure is never called the best while there is a reliable one."""
     best = max(figures, key=lambda figure: (figure.status == "ok", figure.accuracy))
     worst = min(figures, key=lambda figure: figure.accuracy)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from robustsign.results import names
-from robustsign.results.results import Figure, Results
+from robustsign.results.results import AccuracyFigure, Results
 from robustsign.results.statistics import interval
 
 FEW_IMAGES = 30
@@ -21,22 +21,22 @@ _CONFUSIONS = 8
 class Cell:
     """A figure, or its part for one class."""
 
-    figure: Figure
+    figure: AccuracyFigure
     accuracy: float
     interval: tuple[float, float]
     n: int
 
 
-def cell(results: Results, figure: Figure, rows: np.ndarray | slice = slice(None)) -> Cell:
+def cell(results: Results, figure: AccuracyFigure, rows: np.ndarray | slice = slice(None)) -> Cell:
     correct = figure.correct[rows]
     return Cell(figure, float(correct.mean()), interval(correct, results.groups(figure.images[rows])), len(correct))
 
 
-def own_figures(results: Results, model: str) -> dict[str, Figure]:
+def own_figures(results: Results, model: str) -> dict[str, AccuracyFigure]:
     return {condition: row[model] for condition, row in results.headline().items() if model in row}
 
 
-def strongest_attacks(figures: Mapping[str, Figure]) -> list[Figure]:
+def strongest_attacks(figures: Mapping[str, AccuracyFigure]) -> list[AccuracyFigure]:
     """Per threat, the attack that left the fewest images standing; of equals, our most thorough."""
     found = []
     for threat in ("linf", "sticker"):
@@ -52,7 +52,7 @@ def per_class(results: Results, model: str) -> list[dict[str, Any]]:
     corruptions = [figure for figure in figures.values() if figure.condition in names.CORRUPTIONS]
     labels = {figure: results.labels(figure.images) for figure in figures.values()}
 
-    def of_class(candidates: list[Figure], label: int) -> Cell | None:
+    def of_class(candidates: list[AccuracyFigure], label: int) -> Cell | None:
         met = {figure: rows for figure in candidates if (rows := labels[figure] == label).any()}
         worst = min(met, key=lambda figure: figure.correct[met[figure]].mean(), default=None)
         return cell(results, worst, met[worst]) if worst else None
@@ -95,7 +95,7 @@ def confusions(results: Results, model: str) -> list[dict[str, Any]]:
 def thin_classes(results: Results) -> list[dict[str, Any]]:
     """Per sample size, the classes of the data with too few images to be judged alone."""
     classes = results.info["data"]["classes"]
-    samples: dict[str, Figure] = {}
+    samples: dict[str, AccuracyFigure] = {}
     for condition, row in results.headline().items():
         kind = "corruptions" if condition in names.CORRUPTIONS else names.threat_of(condition)
         samples.setdefault(kind, next(iter(row.values())))

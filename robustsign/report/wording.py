@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import ceil, floor
 
 from robustsign.results import names
-from robustsign.results.results import Figure
+from robustsign.results.results import AccuracyFigure
 
 # A title and one line for each condition. {n} stands for the attack's budget.
 _CONDITIONS = {
@@ -61,7 +61,7 @@ def title(condition: str) -> str:
     return _CONDITIONS.get(condition, _EXTERNAL)[0].format(name=condition.removeprefix(names.EXTERNAL))
 
 
-def explanation(figure: Figure) -> str:
+def explanation(figure: AccuracyFigure) -> str:
     line = _CONDITIONS.get(figure.condition, _EXTERNAL)[1]
     severity = f" Severity {figure.severity}." if figure.condition in names.CORRUPTIONS else ""
     return line.format(n=figure.severity, name=figure.condition.removeprefix(names.EXTERNAL)) + severity

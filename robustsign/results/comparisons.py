@@ -7,21 +7,16 @@ from itertools import combinations
 import numpy as np
 
 from robustsign.core.errors import InputError
-from robustsign.results import names
-from robustsign.results.results import Figure, Results
+from robustsign.results.results import AccuracyFigure, Results
 from robustsign.results.statistics import holm, paired_p_value
 
 _LEVEL = 0.05
-_SETTINGS_OF_THREAT = {
-    "linf": ("eps", "pgd_steps", "effort", "surrogate"),
-    "sticker": ("sticker_size", "sticker_fill", "sticker_image", "sticker_region"),
-}
 
 
 @dataclass(frozen=True)
 class Comparison:
-    first: Figure
-    second: Figure
+    first: AccuracyFigure
+    second: AccuracyFigure
     n: int
     first_accuracy: float  # on the images that both met
     second_accuracy: float
@@ -43,7 +38,7 @@ class Comparison:
         return "better" if self.second_accuracy > self.first_accuracy else "worse"
 
 
-def _compared(results: Results, pairs: Sequence[tuple[Figure, Figure]]) -> list[Comparison]:
+def _compared(results: Results, pairs: Sequence[tuple[AccuracyFigure, AccuracyFigure]]) -> list[Comparison]:
     found = []
     for first, second in pairs:
         if len(images := np.intersect1d(first.images, second.images)):
@@ -86,19 +81,18 @@ def compare_runs(old: Results, new: Results) -> list[Comparison]:
     return _compared(old, pairs)
 
 
-def _test_settings(results: Results, figure: Figure) -> dict[str, object]:
+def _test_settings(results: Results, figure: AccuracyFigure) -> dict[str, object]:
     """What, beside the model, a figure depends on."""
     if figure.condition == "clean":
         return {}
-    settings, threat = results.info["settings"], names.threat_of(figure.condition)
-    shared = {"seed": settings["seed"], "input size": results.info["models"][figure.model]["input_size"]}
-    if figure.condition in names.CORRUPTIONS:
-        return shared | {
-            "severity table": results.info["severity_table"],
-            "engine": settings["attack"]["corruption_engine"],
-        }
-    own = {key: settings["attack"][key] for key in _SETTINGS_OF_THREAT.get(threat, ())}
-    return shared | own | {"suite": "audit" if settings["attack"]["suite"] == "audit" else "all"}
+    settings, threat = results.info["settings"], figure.threat
+    found = {"seed": settings["seed"], "input size": results.info["models"][figure.model]["input_size"]}
+    if threat.highest_severity:
+        found["severity table"] = results.info["severity_table"]
+    if threat.kind == "attack":
+        found["suite"] = "audit" if settings["attack"]["suite"] == "audit" else "all"
+    found |= {"strength": threat.strength(figure.severity), "file": threat.content}
+    return found | {key: settings["attack"].get(key) for key in threat.settings}
 
 
 def _refusal(reason: str) -> InputError:

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -11,11 +11,15 @@ from zlib import crc32
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter
 
 from robustsign.attacks.validity import Finding
+from robustsign.config.attack import AttackSettings
 from robustsign.core import storage
 from robustsign.core.errors import InputError
-from robustsign.results.results import Figure, Results
+from robustsign.results.derived import EVERY_THREAT
+from robustsign.results.results import AccuracyFigure, Results
+from robustsign.threats.description import BOUNDS, Description
 
 log = logging.getLogger(__name__)
 # The parts of results.json that take the models and the data to make.
@@ -24,6 +28,7 @@ EVIDENCE = {
     **dict.fromkeys(("samples", "latents", "patch_cleanser"), dict),
 }
 _TABLES = ("envelope", "stickers_3d", "rejection")  # of results.json, which are also written as CSV
+_KINDS: dict[str, Any] = {bound: kind for kind, bound in BOUNDS.items()}
 _PICTURE_FOLDERS = ("examples", "pictures")
 # results.json is written last and moved last, so that it always speaks for the files beside it.
 _FILES = (
@@ -77,6 +82,7 @@ def save_results(results: Results, folder: Path) -> None:
         ],
         "mean_corruption_error": {model: results.mean_corruption_error(model) for model in results.models},
         "classes": results.classes,
+        "threats": {name: asdict(threat) for name, threat in results.threats.items()},
         "outcomes_sha256": storage.file_digest(folder / "outcomes.csv"),
     }
     storage.write_json(folder / "results.json", "results", results.info | content)
@@ -127,6 +133,20 @@ def read_info(folder: Path) -> dict[str, Any]:
     return storage.read_json(folder / "results.json", "results")
 
 
+def read_threats(info: dict[str, Any]) -> dict[str, Description]:
+    if "threats" in info:
+        return TypeAdapter(dict[str, Description]).validate_python(info.pop("threats"))
+    # Format 1 stored no descriptions, and knew only built-in threats.
+    from robustsign.threats.catalogue import Catalogue
+    from robustsign.threats.noise import Torchattack
+
+    attack = AttackSettings(**info["settings"]["attack"] | {"extra_attacks": [], "sticker_image": None})
+    catalogue = Catalogue(attack)
+    names = [row["condition"] for row in info["figures"]]
+    catalogue.threats |= {name: Torchattack(name) for name in names if name.startswith("torchattacks:")}
+    return catalogue.descriptions(attack) | {EVERY_THREAT.name: EVERY_THREAT}
+
+
 def load_results(folder: Path) -> Results:
     """Needs neither the models nor the data."""
     info, path = read_info(folder), folder / "outcomes.csv"
@@ -134,9 +154,12 @@ def load_results(folder: Path) -> Results:
         raise storage.damaged(path)
     types = _OUTCOME_TYPES | {"file": "category", "details": "category"}
     outcomes = pd.read_csv(path, usecols=list(types), dtype=types, keep_default_na=False)
+    threats = read_threats(info)
     figures = [
-        Figure(
-            **{key: row[key] for key in ("model", "condition", "severity", "bound")},
+        AccuracyFigure(
+            model=row["model"],
+            threat=replace(threats[row["condition"]], kind=_KINDS[row["bound"]]),
+            severity=row["severity"],
             images=own.image.to_numpy(),
             correct=own.correct.to_numpy(),
             predicted=own.predicted.to_numpy(),
@@ -146,7 +169,7 @@ def load_results(folder: Path) -> Results:
         for row, (_, own) in zip(info.pop("figures"), outcomes.groupby("figure"), strict=True)
     ]
     images = outcomes.drop_duplicates("image").set_index("image")[["file", "label", "group"]].astype({"file": str})
-    return Results(figures, images, info.pop("classes"), info, _read_pictures(folder))
+    return Results(figures, images, info.pop("classes"), info, threats, _read_pictures(folder))
 
 
 def _read_pictures(folder: Path) -> dict[str, bytes]:

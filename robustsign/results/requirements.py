@@ -1,21 +1,19 @@
 """A reviewer's requirements, as a TOML file states them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from robustsign.attacks.corruptions.tables import TABLES
 from robustsign.config.loading import validated
 from robustsign.config.section import Section, Share
 from robustsign.core.errors import InputError, unknown
 from robustsign.core.text import name_key, read_toml, with_plain_keys
 from robustsign.data.classes import class_index
-from robustsign.results import names
+from robustsign.threats.description import Description
 
-_KNOWN = (*names.CONDITIONS, "linf", *names.ON_REQUEST, names.EVERY_THREAT)
 _Classes = Annotated[
     list[str], BeforeValidator(lambda given: [str(name) for name in (given if isinstance(given, list) else [given])])
 ]
@@ -70,13 +68,11 @@ def check_names(
     models: Sequence[str],
     classes: Sequence[str],
     ids: Sequence[int] | None,
-    table: str,
+    threats: Mapping[str, Description],
 ) -> None:
     for requirement in requirements:
         condition = requirement.condition
-        if condition not in _KNOWN:
-            raise unknown("condition in the requirements", condition, _KNOWN)
-        severities = range(1, len(TABLES[table].get(condition, ())) + 1)
+        severities = range(1, threat_named(condition, threats).highest_severity + 1)
         if severities and requirement.severity not in (None, *severities):
             raise InputError(
                 f"A requirement asks for {condition} at severity {requirement.severity}; it has 1 to {severities[-1]}."
@@ -84,6 +80,15 @@ def check_names(
         if requirement.model is not None and requirement.model not in models:
             raise unknown("model in the requirements", requirement.model, models)
         classes_named([*requirement.classes, *requirement.read_as], classes, ids)
+
+
+def threat_named(condition: str, threats: Mapping[str, Description]) -> Description:
+    """A family's name stands for the threat that includes it."""
+    offered = [threat for threat in threats.values() if not (threat.curve_of or threat.control_of)]
+    known = {name: t for t in offered for name in t.includes} | {name_key(t.name): t for t in offered}
+    if condition not in known:
+        raise unknown("condition in the requirements", condition, known)
+    return known[condition]
 
 
 def classes_named(patterns: Sequence[str], classes: Sequence[str], ids: Sequence[int] | None) -> list[int]:

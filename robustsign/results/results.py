@@ -2,33 +2,39 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from robustsign.attacks.corruptions.tables import headline_severity
 from robustsign.attacks.validity import Finding
-from robustsign.results import names
 from robustsign.results.statistics import interval
+from robustsign.threats.description import BOUNDS, Description
 
 _STANDARD_SEVERITIES = range(1, 6)
 
 
 @dataclass(frozen=True, eq=False)
-class Figure:
-    """One model under one condition."""
+class AccuracyFigure:
+    """One model under one threat at one severity, image by image."""
 
     model: str
-    condition: str
+    threat: Description
     severity: int
-    bound: str  # measured, upper (an attack: a better one may exist) or lower (a certificate)
     images: np.ndarray  # positions in the dataset
     correct: np.ndarray
     predicted: np.ndarray  # indices into the results' classes; -1 for no answer
     details: Sequence[Mapping[str, Any]] | None = None
     findings: Sequence[Finding] = ()
+
+    @property
+    def condition(self) -> str:
+        return self.threat.name
+
+    @property
+    def bound(self) -> str:
+        """measured, upper (an attack: a better one may exist) or lower (a certificate)."""
+        return BOUNDS[self.threat.kind]
 
     @property
     def accuracy(self) -> float:
@@ -48,10 +54,11 @@ class Figure:
 
 @dataclass(eq=False, repr=False)
 class Results:
-    figures: list[Figure]
+    figures: list[AccuracyFigure]
     images: pd.DataFrame  # file, label and group, indexed by position in the dataset
     classes: list[str]  # the data's, then any others that a model can answer
     info: dict[str, Any]  # models, data, settings, versions, warnings and the evidence for the report
+    threats: dict[str, Description]  # by name, also those that did not run
     pictures: dict[str, bytes] = field(default_factory=dict)  # PNG files, by their path in the run folder
 
     def __repr__(self) -> str:
@@ -67,21 +74,19 @@ class Results:
     def groups(self, images: np.ndarray) -> np.ndarray:
         return self.images.group.loc[images].to_numpy()
 
-    def interval(self, figure: Figure) -> tuple[float, float]:
+    def interval(self, figure: AccuracyFigure) -> tuple[float, float]:
         return interval(figure.correct, self.groups(figure.images))
 
     def class_name(self, index: int) -> str:
         return self.classes[index] if index >= 0 else "no answer"
 
-    def is_headline(self, figure: Figure) -> bool:
+    def is_headline(self, figure: AccuracyFigure) -> bool:
         """Whether it is its condition's one figure in a summary, and no point on a curve."""
-        if figure.condition in names.CORRUPTIONS:
-            return figure.severity == headline_severity(figure.condition, self.info["severity_table"])
-        return figure.condition not in (names.LINF_CURVE, names.STICKER_CURVE)
+        return figure.severity == figure.threat.default_severity and not figure.threat.curve_of
 
-    def headline(self) -> dict[str, dict[str, Figure]]:
+    def headline(self) -> dict[str, dict[str, AccuracyFigure]]:
         """By condition, then by model."""
-        table: dict[str, dict[str, Figure]] = {}
+        table: dict[str, dict[str, AccuracyFigure]] = {}
         for figure in filter(self.is_headline, self.figures):
             table.setdefault(figure.condition, {})[figure.model] = figure
         return table
@@ -89,11 +94,9 @@ class Results:
     def mean_corruption_error(self, model: str) -> dict[str, float] | None:
         """Over all 15 corruptions at severities 1 to 5, not divided by a reference model's."""
         own = [
-            f
-            for f in self.figures
-            if f.model == model and f.condition in names.CORRUPTIONS and f.severity in _STANDARD_SEVERITIES
+            f for f in self.figures if f.model == model and f.threat.in_benchmark and f.severity in _STANDARD_SEVERITIES
         ]
-        if len(own) < len(names.CORRUPTIONS) * len(_STANDARD_SEVERITIES):
+        if len(own) < sum(threat.in_benchmark for threat in self.threats.values()) * len(_STANDARD_SEVERITIES):
             return None
         errors = 1 - np.mean([figure.correct for figure in own], 0)
         low, high = interval(errors, self.groups(own[0].images))
@@ -121,11 +124,3 @@ class Results:
                 }
             )
         return pd.DataFrame(rows)
-
-    def save(self, folder: str | Path) -> None:
-        """Write the results, the failing examples and the report."""
-        from robustsign.report.writing import write_report
-        from robustsign.results.files import save_results
-
-        save_results(self, Path(folder))
-        write_report(self, Path(folder))

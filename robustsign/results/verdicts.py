@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from robustsign.results import names
-from robustsign.results.requirements import Requirement, check_names, classes_named
-from robustsign.results.results import Figure, Results
+from robustsign.results.requirements import Requirement, check_names, classes_named, threat_named
+from robustsign.results.results import AccuracyFigure, Results
 from robustsign.results.statistics import images_to_settle, interval
 
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
 EXIT_STATUS = {PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
-_CURVES = {"linf": names.LINF_CURVE, "sticker": names.STICKER_CURVE}
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Verdict:
     model: str
     outcome: str
     explanation: str
-    figure: Figure | None = None  # that decided it
+    figure: AccuracyFigure | None = None  # that decided it
     rate: float = 0  # the accuracy, or the share of the named confusion
     interval: tuple[float, float] = (0, 1)
     n: int = 0
@@ -42,20 +40,17 @@ def judge(results: Results, requirements: Sequence[Requirement] | None = None) -
     """Without `requirements`, by those that were stored with the results."""
     if requirements is None:
         requirements = [Requirement.model_validate(entry) for entry in results.info.get("requirements", [])]
-    check_names(
-        requirements, results.models, results.classes, results.info["data"]["class_ids"], results.info["severity_table"]
-    )
+    check_names(requirements, results.models, results.classes, results.info["data"]["class_ids"], results.threats)
     return [_verdict(results, r, model) for r in requirements for model in ([r.model] if r.model else results.models)]
 
 
 def _verdict(results: Results, requirement: Requirement, model: str) -> Verdict:
-    threat = names.threat_of(requirement.condition)
+    threat = threat_named(requirement.condition, results.threats)
     figures = [
         figure
         for figure in results.figures
         if figure.model == model
-        and threat
-        in (names.threat_of(figure.condition), *(t for t, curve in _CURVES.items() if curve == figure.condition))
+        and figure.threat.family == threat.family
         and (results.is_headline(figure) if requirement.severity is None else figure.severity == requirement.severity)
     ]
     certificates = [figure for figure in figures if figure.bound == "lower"]
@@ -64,17 +59,16 @@ def _verdict(results: Results, requirement: Requirement, model: str) -> Verdict:
         _by_figure(results, requirement, figure)
         for figure in (*certificates, *([_strongest(others)] if others else ()))
     ]
-    if requirement.condition == "sticker_certified":  # asks for proof, so surviving an attack is not enough
+    if threat.kind == "certificate":  # asks for proof, so surviving an attack is not enough
         verdicts = [verdict for verdict in verdicts if verdict.wording != "not refuted"]
     if not verdicts:
         return Verdict(requirement, model, INCONCLUSIVE, "This condition was not measured.")
     return min(verdicts, key=lambda verdict: (FAIL, PASS, INCONCLUSIVE).index(verdict.outcome))
 
 
-def _strongest(figures: Sequence[Figure]) -> Figure:
+def _strongest(figures: Sequence[AccuracyFigure]) -> AccuracyFigure:
     """The strongest of our attacks, with every image broken that any other attack on the threat broke."""
-    ranking = (*names.LINF, *names.STICKERS)
-    main = max(figures, key=lambda figure: ranking.index(figure.condition) if figure.condition in ranking else -1)
+    main = max(figures, key=lambda figure: len(figure.threat.includes))
     for other in figures:
         if np.array_equal(other.images, main.images):
             predicted = np.where(main.correct, other.predicted, main.predicted)
@@ -82,7 +76,7 @@ def _strongest(figures: Sequence[Figure]) -> Figure:
     return main
 
 
-def _by_figure(results: Results, requirement: Requirement, figure: Figure) -> Verdict:
+def _by_figure(results: Results, requirement: Requirement, figure: AccuracyFigure) -> Verdict:
     def indices(patterns: Sequence[str]) -> list[int]:
         return classes_named(patterns, results.classes, results.info["data"]["class_ids"])
 

@@ -20,11 +20,11 @@ from robustsign.data.rendered import render
 from robustsign.data.training_set import TrainingSet
 from robustsign.data.travel import Packed, packed
 from robustsign.evaluation import cluster
-from robustsign.evaluation.evaluate import sample_sizes
 from robustsign.evaluation.suites import conditions_for
 from robustsign.study.disentanglement.measure import Metrics, of_perfect_code
 from robustsign.study.plan import Trial
 from robustsign.study.trial import Finished, Job, run_elsewhere, run_trial
+from robustsign.threats.keys import key_of
 
 log = logging.getLogger(__name__)
 
@@ -95,9 +95,9 @@ class Runner:
         return self.run.folder / "trials" / f"{settings.encoder.method}-{settings.seed}-{storage.digest(recipe)[:10]}"
 
     def _name(self, settings: Settings) -> str:
-        sizes, first = sample_sizes(settings.attack), settings.attack.first
-        threats = [(repr(condition), sizes[condition.sample], first) for condition in conditions_for(settings.attack)]
-        return self._folder(settings).name + f"-{storage.digest(threats)[:6]}" * self.attack
+        attack, name = settings.attack, self._folder(settings).name
+        threats = [(key_of(threat), threat.sample.size(attack), attack.first) for threat in conditions_for(attack)]
+        return f"{name}-{storage.digest(threats)[:6]}" if self.attack else name
 
     def _record(self, name: str) -> dict[str, Any] | None:
         path = self.records / f"{name}.json"

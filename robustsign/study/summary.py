@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from robustsign.results import names
+from robustsign.config.attack import AttackSettings
 from robustsign.study.disentanglement.measure import TITLES
 from robustsign.study.running import Entry
+from robustsign.threats.catalogue import Catalogue
+from robustsign.threats.corruptions import BENCHMARK
 
 ACCURACIES = {
     "clean": "Clean",
@@ -32,21 +34,22 @@ def trial_table(entries: Sequence[Entry]) -> pd.DataFrame:
             {"row": entry.trial.row, "method": settings.encoder.method, "seed": settings.seed, "status": status}
             | {"steps": settings.encoder.steps, "seconds": record.get("training", {}).get("seconds")}
             | record.get("metrics", {})
-            | _accuracies(record.get("figures", []))
+            | _accuracies(record.get("figures", []), settings.attack)
             | {"trial": entry.name}
         )
     table = pd.DataFrame(rows)
     return table.reindex(columns=dict.fromkeys([*table.columns[:6], *TITLES, *ACCURACIES, "unreliable", "trial"]))
 
 
-def _accuracies(figures: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _accuracies(figures: Sequence[dict[str, Any]], attack: AttackSettings) -> dict[str, Any]:
     """`robust` is the mean over the threats, each under the strongest attack that ran for it."""
     lowest: dict[str, dict[str, Any]] = {}
+    families = {name: threat.family for name, threat in Catalogue(attack).descriptions(attack).items()}
     for figure in sorted(figures, key=lambda figure: (-figure["accuracy"], figure["status"] == "ok")):
-        lowest[names.threat_of(figure["condition"])] = figure
+        lowest[families.get(figure["condition"], figure["condition"])] = figure
     accuracies = pd.Series({threat: figure["accuracy"] for threat, figure in lowest.items()}, dtype=float)
     return dict(accuracies.reindex(["clean", "linf", "sticker"])) | {
-        "corruptions": accuracies.reindex(names.CORRUPTIONS).mean(),
+        "corruptions": accuracies.reindex(list(BENCHMARK)).mean(),
         "robust": accuracies.drop("clean", errors="ignore").mean(),
         "unreliable": " ".join(figure["condition"] for figure in lowest.values() if figure["status"] != "ok"),
     }
@@ -54,13 +57,13 @@ def _accuracies(figures: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def with_spread(values: pd.Series) -> str:
     values = values.dropna()
-    return "–" if values.empty else f"{values.mean():.3f}" + f" ± {values.std():.3f}" * (len(values) > 1)
+    return "–" if values.empty else f"{values.mean():.3f}" + (f" ± {values.std():.3f}" if len(values) > 1 else "")
 
 
 def seed_counts(own: pd.DataFrame) -> str:
     counts = own.status.value_counts()
     others = [f"{counts[status]} {status}" for status in ("failed", "not run") if status in counts]
-    return f"{counts.get('finished', 0)} of {len(own)}" + f" ({', '.join(others)})" * bool(others)
+    return f"{counts.get('finished', 0)} of {len(own)}" + (f" ({', '.join(others)})" if others else "")
 
 
 def answer(table: pd.DataFrame) -> str:

@@ -10,7 +10,7 @@ from robustsign.attacks.certificates.patch_cleanser import MASK_GREY, PatchClean
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.stickers.boxes import paste
 from robustsign.attacks.stickers.search import placements
-from tests.helpers import ColourModel, cli, colour_pixels, figures, random_pixels, save_onnx, small_cnn
+from tests.helpers import ColourModel, cli, colour_pixels, figures, random_pixels, replayed, save_onnx, small_cnn
 
 
 class Brightest(torch.nn.Module):
@@ -105,4 +105,4 @@ def test_the_certificate_belongs_to_the_wrapped_model_alone(tmp_path):
     assert table.correct.tolist() == [42, 42] and "never for the bare model" in (tmp_path / "report.html").read_text()
     cli("attack", "--model", model, "--model", f"{model}+patchcleanser", "--only", "sticker", "--limit", 3, *flags)
     assert figures(tmp_path).correct.sticker.tolist() == [1, 3]
-    assert "examples confirmed" in cli("replay", tmp_path)
+    assert replayed(tmp_path) > 0

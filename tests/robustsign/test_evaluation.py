@@ -16,6 +16,7 @@ from tests.helpers import (
     figures,
     own_answers,
     random_pixels,
+    replayed,
     save_onnx,
     small_cnn,
 )
@@ -178,7 +179,7 @@ def test_saved_examples_fool_the_model_and_replay_notices_when_they_do_not(tmp_p
         saved = np.array(Image.open(run / example["file"]))
         assert np.abs(saved.astype(int) - problem[0][example["image"]]).max() <= 2
         assert own_answers(small_cnn(), saved[None])[0] != problem[1][example["image"]]
-    assert "examples confirmed" in cli("replay", run)
+    assert replayed(run) > 0
     (run / examples[0]["file"]).write_bytes((run / examples[0]["clean"]).read_bytes())
     Image.new("RGB", (12, 12)).save(run / examples[1]["file"])
     faults = cli("replay", run, status=4)

@@ -5,7 +5,7 @@ import robustsign
 from robustsign.attacks.corruptions.tables import NAMES
 from robustsign.attacks.pixels import to_floats
 from robustsign.cli.selftest import run_selftest
-from tests.helpers import TINY, cli, figures, random_pixels
+from tests.helpers import TINY, cli, figures, random_pixels, replayed
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU is available")
 
@@ -14,7 +14,7 @@ def test_training_and_attacks_run_and_repeat(tmp_path):
     for name in ("a", "b"):
         cli("run", "--run", tmp_path / name, "--config", TINY, "--device", "cuda")
     assert len(figures(tmp_path / "a")) == 7 * 20 and figures(tmp_path / "a").equals(figures(tmp_path / "b"))
-    assert "examples confirmed" in cli("replay", tmp_path / "a", "--device", "cuda")
+    assert replayed(tmp_path / "a", "--device", "cuda") > 0
 
 
 def test_attacks_find_the_known_answers():

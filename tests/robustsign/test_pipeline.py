@@ -18,7 +18,7 @@ from robustsign.core import storage
 from robustsign.core.parallel import core_count
 from robustsign.core.run import Run
 from robustsign.training import loop
-from tests.helpers import TINY, class_folders, cli, figures, save_photo
+from tests.helpers import TINY, class_folders, cli, figures, replayed, save_photo
 
 MODELS = ["cnn", "filter-vae+linear", "filter-vae+mlp", "filter-vae+spn", "fsr", "kemlp-advtrain", "kemlp-doa"]
 
@@ -147,7 +147,7 @@ def test_exports_score_the_same_and_know_their_classes(run, tmp_path):
 
 
 def test_saved_examples_of_our_models_replay(finished_run):
-    assert "examples confirmed" in cli("replay", finished_run, "--device", "cpu")
+    assert replayed(finished_run, "--device", "cpu") > 0
 
 
 def test_photos_without_splits_train_every_model_and_are_never_tested_on_what_they_trained_on(tmp_path):

@@ -1,21 +1,108 @@
-"""Run folders as released versions wrote them must open whole. Never rewrite one: add the next format's."""
+"""Run folders as released versions wrote them must open whole. Never rewrite one: add the next release's."""
 
 import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
-from tests.helpers import cli, figures
+from robustsign.config.recipes import stated
+from robustsign.config.training import HeadSettings
+from robustsign.threats.keys import key_of
+from robustsign.threats.noise import Pgd
+from tests.helpers import cli, figures, replayed
 
-ARCHIVES = sorted((Path(__file__).parents[1] / "stored").glob("format-*.tar.xz"))
+ROOT = Path(__file__).parents[2]
+OLDEST_SETTINGS = """
+device = "cpu"
+workers = 1
+render = { size = 32, colours = 2, angles = 10 }
+data = { training_size = 32 }
+encoder = { steps = 300, batch_size = 16 }
+heads = { steps = 200 }
+cnn = { width = 4, steps = 60, batch_size = 16 }
+kemlp = { width = 4, steps = 150, batch_size = 16, attack_steps = 1, sticker_candidates = 2 }
+fsr = { width = 8, steps = 8, batch_size = 8, attack_steps = 1 }
+attack = { corruption_images = 8, linf_images = 4, sticker_images = 2, map_images = 1, pgd_steps = 4, effort = 0.1 }
+"""
+# Each run of 291cdf9.tar.xz, with the command that made it and its exit status.
+RUNS = {
+    "studio": ("run --require requirements.toml", 1),
+    "trained": ("attack --data photos --model cnn --only fog,sticker", 0),
+    "supplied": (
+        "attack --data photos --model model.onnx --classes gtsrb --suite audit --first 24 --require requirements.toml",
+        1,
+    ),
+}
+COUNTS = ["model", "severity", "n", "correct", "bound", "clean_correct"]
 
 
-@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
-def test_a_stored_run_opens_and_scores_as_it_did(archive, tmp_path):
-    shutil.unpack_archive(archive, tmp_path)
-    stored = figures(tmp_path)
-    assert "Report:" in cli("report", tmp_path)
-    assert "examples confirmed" in cli("replay", tmp_path, "--device", "cpu")
-    cli("attack", "--run", tmp_path, "--only", "clean", "--seed", 1, "--device", "cpu")  # a new seed, so afresh
-    assert figures(tmp_path).correct.tolist() == stored.correct.clean.tolist()
-    assert stored.correct.clean.nunique() > 2
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    shutil.unpack_archive(ROOT / "tests/stored/291cdf9.tar.xz", tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+def stored_outcomes(run):
+    with closing(sqlite3.connect(Path(run, "outcomes.sqlite"))) as database:
+        return database.execute("SELECT key, count(*) FROM jobs JOIN outcomes ON job = id GROUP BY key").fetchall()
+
+
+def again(name, run):
+    command, status = RUNS[name]
+    return cli(*command.split(), "--run", run, "--config", "settings.toml", status=status)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_released_run_opens_replays_and_resumes_with_no_work_done_again(released, name):
+    table, outcomes = figures(name), stored_outcomes(name)
+    assert "Report:" in cli("report", name, status=RUNS[name][1])
+    assert replayed(name, "--device", "cpu") > 0
+    printed = again(name, name)
+    assert "Saved" not in printed and not Path(name, "superseded").exists()
+    assert stored_outcomes(name) == outcomes and figures(name)[COUNTS].equals(table[COUNTS])
+
+
+def test_a_fresh_run_has_the_released_keys_and_outcomes(released):
+    again("supplied", "fresh")
+    assert stored_outcomes("fresh") == stored_outcomes("supplied")
+    fresh, stored = (pd.read_csv(f"{run}/outcomes.csv") for run in ("fresh", "supplied"))
+    columns = ["condition", "severity", "file", "correct"]
+    assert fresh[columns].equals(stored[columns]) and 0 < stored.correct.mean() < 1
+    assert figures("fresh")[[*COUNTS, "status"]].equals(figures("supplied")[[*COUNTS, "status"]])
+
+
+def test_a_released_study_runs_no_trial_again(released):
+    printed = cli("study", "study.toml", "--run", "run", "--out", "studies", "--config", "settings.toml", "--trials", 0)
+    assert "1 of 1 " in printed and "not run" not in printed
+
+
+def test_the_oldest_run_opens_and_resumes_with_no_model_trained_again(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/stored/format-1.tar.xz", run := tmp_path / "run")
+    (tmp_path / "c.toml").write_text(OLDEST_SETTINGS)
+    stored = figures(run)
+    assert "Report:" in cli("report", run)
+    assert replayed(run, "--device", "cpu") > 0
+    assert "Saved" not in cli("run", "--run", run, "--config", tmp_path / "c.toml", "--only", "fog,sticker")
+    assert figures(run)[COUNTS].equals(stored[COUNTS]) and not (run / "superseded").exists()
+    cli("attack", "--run", run, "--only", "clean", "--seed", 1, "--device", "cpu")  # a new seed, so afresh
+    assert figures(run).correct.tolist() == stored.correct.clean.tolist() and stored.correct.clean.nunique() > 2
+
+
+def test_a_new_setting_or_field_changes_a_key_only_when_it_is_used():
+    class LaterHeads(HeadSettings):
+        dropout: float = 0
+
+    @dataclass(frozen=True)
+    class LaterPgd(Pgd):
+        restarts: int = 1
+        decay: tuple = field(default_factory=tuple)
+
+    assert stated("heads", LaterHeads()) == stated("heads", HeadSettings()) != stated("heads", LaterHeads(dropout=0.1))
+    assert key_of(LaterPgd("pgd_linf", 8)) == "Pgd(name='pgd_linf', severity=8, after=(), steps=40)"
+    assert key_of(LaterPgd("pgd_linf", 8, restarts=2)) != key_of(LaterPgd("pgd_linf", 8))
+    LaterPgd.revision = 2
+    assert key_of(LaterPgd("pgd_linf", 8)) != key_of(Pgd("pgd_linf", 8))

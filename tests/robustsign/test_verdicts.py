@@ -7,12 +7,17 @@ import pytest
 
 import robustsign
 from robustsign.attacks.validity import Finding
+from robustsign.config.attack import AttackSettings
 from robustsign.results.requirements import Requirement
-from robustsign.results.results import Figure
+from robustsign.results.results import AccuracyFigure
 from robustsign.results.verdicts import judge
+from robustsign.threats.catalogue import Catalogue
 from tests.helpers import ColourModel, class_folders, cli, colour_pixels
 
 LABELS = np.arange(200) % 2
+SETTINGS = AttackSettings(eps=5 / 255)
+THREATS = Catalogue(SETTINGS).descriptions(SETTINGS)
+THREATS["torchattacks:APGD"] = replace(THREATS["pgd_linf"], name="torchattacks:APGD")
 DOUBT = [Finding("usable gradients", False, 9, "no gradient")]
 
 
@@ -24,7 +29,9 @@ def base():
 def figure(condition, wrong, bound="measured", findings=(), read_as=2):
     """The first `wrong` images of class 0 are misread."""
     correct = ~np.isin(np.arange(200), 2 * np.arange(wrong))
-    return Figure("m", condition, 5, bound, np.arange(200), correct, np.where(correct, LABELS, read_as), None, findings)
+    return AccuracyFigure(
+        "m", THREATS[condition], 5, np.arange(200), correct, np.where(correct, LABELS, read_as), None, findings
+    )
 
 
 def verdict(base, figures, **requirement):

@@ -15,11 +15,11 @@ from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.stickers.on_face import face_placements
 from robustsign.attacks.target import Target
 from robustsign.data import street as street_data
-from robustsign.evaluation.physical import projected, search_renderings, with_sticker
 from robustsign.models.model import Model
 from robustsign.sim.street.faces import TEXELS, standard_designs
 from robustsign.sim.street.scene import opened
 from robustsign.sim.street.shots import Street
+from robustsign.threats.sticker_3d import projected, search_renderings, with_sticker
 from tests.helpers import TINY, cli, figures
 
 STREET = Street(standard_designs(), 96, 0)

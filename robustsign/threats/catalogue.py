@@ -1,0 +1,47 @@
+"""The threats that a run can choose from, and those that its settings choose."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from robustsign.config.attack import AttackSettings
+from robustsign.core.errors import InputError, unknown
+from robustsign.core.text import name_key
+from robustsign.threats.corruptions import CLEAN
+from robustsign.threats.description import Description
+from robustsign.threats.noise import Torchattack
+from robustsign.threats.outside import load_threat
+from robustsign.threats.registry import built_in
+from robustsign.threats.threat import Request, Threat
+
+
+class Catalogue:
+    """The built-in threats, and those that the user has added."""
+
+    def __init__(self, settings: AttackSettings, objects: Sequence[Any] = ()) -> None:
+        self.added = [*map(Torchattack.named, settings.extra_attacks), *map(load_threat, (*settings.threat, *objects))]
+        self.threats = {name_key(name): threat for name, threat in built_in().items()}
+        for threat in self.added:
+            if self.threats.setdefault(name_key(threat.name), threat) != threat:
+                raise InputError(f"There is already a threat named {threat.name}. Give yours another name.")
+        suites = dict.fromkeys(suite for threat in self.threats.values() for suite in threat.suites)
+        if settings.suite not in suites:
+            raise unknown("suite", settings.suite, suites)
+
+    def named(self, name: str) -> Threat:
+        offered = {key: t for key, t in self.threats.items() if not (t.about.curve_of or t.about.control_of)}
+        if name_key(name) not in offered:
+            raise unknown("condition", name, offered)
+        return offered[name_key(name)]
+
+    def chosen(self, request: Request) -> list[Threat]:
+        """Those of --only, or else of the suite. Clean images and what the user has added always run."""
+        only, every = [self.named(name) for name in request.settings.only], self.threats.values()
+        wanted = [CLEAN, *self.added, *(only or (threat for threat in every if threat.is_in_suite(request)))]
+        return [threat for threat in every if threat in wanted]
+
+    def planned(self, request: Request) -> list[Threat]:
+        return [planned for threat in self.chosen(request) for planned in threat.planned(request)]
+
+    def descriptions(self, settings: AttackSettings) -> dict[str, Description]:
+        request = Request(settings)
+        return {threat.name: threat.set_up(request).described(request) for threat in self.threats.values()}

@@ -1,0 +1,93 @@
+"""Clean images, and the 15 corruptions of Hendrycks and Dietterich (2019)."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from torch import Tensor
+
+from robustsign.attacks.corruptions.engine import corrupt
+from robustsign.attacks.corruptions.tables import TABLES, headline_severity
+from robustsign.attacks.harness import Batch
+from robustsign.core.errors import InputError
+from robustsign.threats.description import Description
+from robustsign.threats.registry import register
+from robustsign.threats.threat import Measured, Request, Sample, Threat
+
+# Frozen, so that every mean over them stays comparable. A further corruption gets a module of its own.
+BENCHMARK = {
+    "gaussian_noise": ("Sensor noise", "Grain, as from a camera at high gain."),
+    "shot_noise": ("Low-light noise", "Grain from too little light on the sensor."),
+    "impulse_noise": ("Faulty pixels", "Scattered pixels stuck at an extreme."),
+    "defocus_blur": ("Out of focus", "The lens is focused at the wrong distance."),
+    "glass_blur": ("Rough glass", "Seen through a scratched or wet pane."),
+    "motion_blur": ("Motion blur", "The camera moves sideways during the exposure."),
+    "zoom_blur": ("Approach blur", "The camera moves towards the sign during the exposure."),
+    "snow": ("Snow", "Falling flakes and a whitened scene."),
+    "frost": ("Frost", "Ice crystals on the lens or windscreen."),
+    "fog": ("Fog", "Uneven haze that washes out the sign."),
+    "brightness": ("Glare", "The image is overexposed."),
+    "contrast": ("Low contrast", "Light and dark lie close together, as at dusk."),
+    "elastic_transform": ("Warping", "Small distortions, as through heat haze or water."),
+    "pixelate": ("Low resolution", "The sign is far away or the camera is coarse."),
+    "jpeg_compression": ("Compression", "Block artefacts from video or JPEG coding."),
+}
+_SAME_AT_ANY_SIZE = {"zoom_blur", "fog", "brightness", "contrast", "elastic_transform"}  # they state no pixels
+
+
+@dataclass(frozen=True)
+class Clean(Measured):
+    about = Description("Clean images", "The test images as they are.", kind="measured", same_at_any_size=True)
+    position = 0
+    sample = Sample("Clean images", "", 2**19, "size")
+
+    def is_in_suite(self, request: Request) -> bool:
+        return True
+
+    def apply(self, batch: Batch) -> Tensor:
+        return batch.images
+
+
+@dataclass(frozen=True)
+class Corruption(Measured):
+    table: str = "cifar"
+    engine: str = "torch"
+
+    about = Description("", "", "severity", "measured", in_benchmark=True, settings=("corruption_engine",))
+    suites = ("corruptions", "all", "audit")
+    position = 10
+
+    def described(self, request: Request) -> Description:
+        title, sentence = BENCHMARK[self.name]
+        return replace(
+            super().described(request),
+            title=title,
+            sentence=sentence,
+            default_severity=headline_severity(self.name, self.table),
+            highest_severity=len(TABLES[self.table][self.name]),
+            same_at_any_size=self.name in _SAME_AT_ANY_SIZE,
+        )
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        table, engine, model = request.settings.table, request.settings.corruption_engine, request.model
+        if engine == "reference" and model and (side := min(model.target.size)) < 32:
+            raise InputError(f"The reference engine needs images of 32 px or more, and {model.name} takes {side}.")
+        return replace(self, severity=severity or headline_severity(self.name, table), table=table, engine=engine)
+
+    def planned(self, request: Request) -> list[Threat]:
+        every = range(1, len(TABLES[request.settings.table][self.name]) + 1)
+        return [self.set_up(request, severity) for severity in (every if request.is_audit else [None])]
+
+    def apply(self, batch: Batch) -> Tensor:
+        return corrupt(
+            batch.images,
+            self.name,
+            self.severity,
+            image_ids=batch.ids,
+            table=self.table,
+            seed=batch.seed,
+            engine=self.engine,
+        )
+
+
+CLEAN = Clean("clean")
+register(CLEAN, *map(Corruption, BENCHMARK))

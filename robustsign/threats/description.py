@@ -1,0 +1,34 @@
+"""What results, requirements and reports know of a threat. It is stored with them, so they need not run its code."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+BOUNDS = {"measured": "measured", "attack": "upper", "certificate": "lower"}  # of the true accuracy, by kind
+
+
+@dataclass(frozen=True)
+class Description:
+    title: str
+    sentence: str  # for a reader who knows no machine learning; {n} stands for the severity
+    unit: str = ""  # of the severity, which for an attack is its budget
+    kind: Literal["measured", "attack", "certificate"] = "attack"
+    name: str = ""
+    family: str = ""  # shared by threats that allow the same changes, and so bound the same accuracy
+    includes: tuple[str, ...] = ()  # weaker threats, for whose requirements this one is evidence too
+    checked_by: str = ""  # a stronger attack, which runs at least on a sample to show whether this one is too weak
+    curve_of: str = ""  # the threat whose points at other budgets this one supplies
+    control_of: str = ""  # the threat that this one is only there to be compared with
+    skipped_checks: dict[str, str] = field(default_factory=dict, hash=False)  # general checks, each with the reason
+    default_severity: int = 0
+    highest_severity: int = 0  # where the severities are the steps of a scale
+    in_benchmark: bool = False  # one of the 15 corruptions of Hendrycks and Dietterich
+    same_at_any_size: bool = False  # whether it means the same to models with different input sizes
+    settings: tuple[str, ...] = ()  # the attack settings that it depends on, beside its severity
+    content: str = ""  # a digest of the user's files that it depends on
+    source: str = ""  # FILE.py:NAME, for a user's threat
+
+    def strength(self, severity: int) -> str:
+        """A severity with its unit or its scale. Empty for a threat that has one strength only."""
+        if self.highest_severity:
+            return f"severity {severity} of {self.highest_severity}"
+        return f"{severity} {self.unit}" if self.unit else ""

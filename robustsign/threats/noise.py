@@ -1,0 +1,156 @@
+"""Adversarial noise: every pixel may move by a few grey levels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import ceil, floor
+from typing import Self
+
+from torch import Tensor
+
+from robustsign.attacks import confident
+from robustsign.attacks.harness import Batch, LinfBudget, Outcome, Trial
+from robustsign.attacks.noise import external, linf
+from robustsign.attacks.target import Scorer
+from robustsign.core.errors import InputError, unknown
+from robustsign.threats.description import Description
+from robustsign.threats.registry import register
+from robustsign.threats.threat import Request, Threat, Tools, with_curve
+
+_AUDIT_EFFORT = linf.Effort(steps=50, targets=9, restarts=3, queries=1500)
+_CURVE_LEVELS = (1, 2, 4, 8, 16)
+_described = partial(Description, unit="grey levels", family="linf", same_at_any_size=True)
+
+
+def levels_of(eps: float) -> int:
+    """Images have 8 bits, so a budget is the whole grey levels in it. 0.0313 and 0.031373 both mean 8."""
+    levels = floor(eps * 255 + 0.05)
+    if eps and not levels:
+        raise InputError(f"--eps {eps:g} is less than one grey level, so no image could change. Use 1/255 or more.")
+    return levels
+
+
+@dataclass(frozen=True)
+class Noise(Threat):
+    position = 20
+
+    def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
+        return LinfBudget(self.severity).allows(change, regions)
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        return replace(self, severity=levels_of(request.settings.eps) if severity is None else severity)
+
+    def likeliest_errors(self, judge: Scorer, batch: Batch, examples: Tensor, outcomes: Sequence[Outcome]) -> Tensor:
+        return confident.under_noise(judge, batch, examples, self.severity)
+
+
+@dataclass(frozen=True)
+class Pgd(Noise):
+    steps: int = 40
+
+    about = _described(
+        "Crafted noise, basic attack",
+        "An attacker shifts each pixel by up to {n} of 255 levels, using the usual textbook method.",
+        checked_by="linf_worst",
+        settings=("pgd_steps",),
+    )
+    suites = ("pgd", "all", "audit")
+    needs_gradients = True
+    checks = linf.PGD_CHECKS
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        return replace(super().set_up(request, severity), steps=request.settings.pgd_steps)
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        attack = partial(linf.pgd, steps=self.steps)
+        attack(trial, self.severity)
+        linf.check_unbounded(trial, attack)
+
+
+@dataclass(frozen=True)
+class WorstLinf(Noise):
+    effort: linf.Effort = field(default_factory=linf.Effort)
+    transfer_from: str | None = None  # identifies the helper model, if one is used
+
+    about = _described(
+        "Crafted noise, strongest attack",
+        "An attacker shifts each pixel by up to {n} of 255 levels, trying many methods in turn.",
+        includes=("linf", "pgd_linf"),
+        settings=("pgd_steps", "effort", "surrogate"),
+    )
+    suites = ("pgd", "all", "audit")
+    checks = linf.CASCADE_CHECKS
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        pgd = PGD.set_up(request, severity)
+        effort = _scaled(_AUDIT_EFFORT if request.is_audit else linf.Effort(), request)
+        helper = request.helper or ("trained on the spot" if request.is_audit else None)
+        return replace(self, severity=pgd.severity, after=(pgd,), effort=effort, transfer_from=helper)
+
+    def planned(self, request: Request) -> list[Threat]:
+        levels = _CURVE_LEVELS if request.is_audit and request.settings.curves else ()
+        return with_curve(self.set_up(request), [_CURVE.set_up(request, level) for level in levels])
+
+    @property
+    def needs_helper(self) -> bool:
+        return self.transfer_from is not None
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        helpers = [tools.helper] if self.transfer_from and tools.helper else []
+        linf.worst_case(trial, self.severity, self.effort, helpers)
+        linf.check_unbounded(trial, partial(linf.worst_case, effort=self.effort))
+
+
+@dataclass(frozen=True)
+class LinfCurve(WorstLinf):
+    about = _described(
+        "Crafted noise",
+        "The strongest attack, at {n} of 255 levels.",
+        includes=("linf", "pgd_linf", "linf_worst"),
+        curve_of="linf_worst",
+    )
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        return replace(Noise.set_up(self, request, severity), effort=_scaled(linf.Effort(), request))
+
+
+@dataclass(frozen=True)
+class Torchattack(Noise):
+    """Any attack of the torchattacks library, named torchattacks:NAME."""
+
+    about = _described(
+        "Crafted noise, NAME",
+        "The attack NAME of the torchattacks library, held to {n} of 255 levels.",
+        checked_by="linf_worst",
+    )
+    needs_gradients = True
+
+    @classmethod
+    def named(cls, given: str) -> Self:
+        library, _, name = given.partition(":")
+        if library.lower() != "torchattacks":
+            raise InputError(f"Unknown --attack '{given}'. Write it as torchattacks:NAME, such as torchattacks:APGD.")
+        try:
+            return cls(f"torchattacks:{external.attack_class(name).__name__}")
+        except ImportError as error:
+            raise InputError(
+                f'--attack {given} needs an extra: run pip install ".[torchattacks]" in the project.'
+            ) from error
+        except LookupError as known:
+            raise unknown("attack of torchattacks", name, known.args[0]) from None
+
+    def described(self, request: Request) -> Description:
+        about, name = super().described(request), self.name.partition(":")[2]
+        return replace(about, title=about.title.replace("NAME", name), sentence=about.sentence.replace("NAME", name))
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        external.run_torchattack(trial, self.name.partition(":")[2], self.severity)
+
+
+def _scaled(effort: linf.Effort, request: Request) -> linf.Effort:
+    scale = request.settings.effort
+    return replace(effort, steps=ceil(effort.steps * scale), queries=ceil(effort.queries * scale))
+
+
+PGD, _CURVE = Pgd("pgd_linf"), LinfCurve("linf_curve")
+register(PGD, WorstLinf("linf_worst"), _CURVE)

@@ -1,0 +1,170 @@
+"""Square stickers on the image, and the certificate against them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import torch
+from PIL import Image, ImageColor
+from torch import Tensor
+
+from robustsign.attacks import confident
+from robustsign.attacks.certificates.patch_cleanser import PatchCleanser
+from robustsign.attacks.harness import Batch, LinfBudget, Outcome, StickerBudget, Trial
+from robustsign.attacks.stickers import search
+from robustsign.attacks.target import Scorer
+from robustsign.config.attack import AttackSettings
+from robustsign.core import storage
+from robustsign.core.errors import InputError
+from robustsign.data.photos import open_photo
+from robustsign.models.defences import cleansed
+from robustsign.models.model import Model
+from robustsign.threats.description import Description
+from robustsign.threats.registry import register
+from robustsign.threats.threat import Request, Sample, Threat, Tools, with_curve
+
+_CURVE_SIDES = (1, 3, 5, 7, 9)
+_described = partial(Description, unit="pixels a side", family="sticker", settings=("sticker_fill", "sticker_region"))
+
+
+@dataclass(frozen=True)
+class AnySticker(Threat):
+    on_sign: bool = False
+
+    position = 30
+    sample = Sample("Stickers", "sticker_images", 2**16, "trunk")
+
+    def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
+        return StickerBudget(self.severity).allows(change, regions)
+
+    def described(self, request: Request) -> Description:
+        picture = request.settings.sticker_image
+        return replace(super().described(request), content=storage.file_digest(Path(picture)) if picture else "")
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        side, model = request.settings.sticker_size if severity is None else severity, request.model
+        if model and side > min(model.target.size):
+            raise InputError(
+                f"--sticker-size {side} is larger than the {min(model.target.size)} px input of {model.name}."
+            )
+        return replace(self, severity=side, on_sign=request.settings.sticker_region == "sign")
+
+    @property
+    def needs_regions(self) -> bool:
+        return self.on_sign
+
+    def likeliest_errors(self, judge: Scorer, batch: Batch, examples: Tensor, outcomes: Sequence[Outcome]) -> Tensor:
+        corners = [outcome.details.get("position") for outcome in outcomes]
+        return confident.under_sticker(judge, batch, examples, corners, self.severity)
+
+
+@dataclass(frozen=True)
+class Sticker(AnySticker):
+    patches: tuple[tuple[str, bytes], ...] = ()  # each with a name, as RGB bytes
+    mapped: tuple[int, ...] = ()  # images on which every position is scored
+
+    about = _described(
+        "Plain sticker",
+        "A fixed {n}×{n} pixel sticker, placed wherever it does most harm.",
+        skipped_checks={"usable gradients": "it tries every place, and follows no gradient"},
+    )
+    suites = ("sticker", "all", "audit")
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        sticker, settings = super().set_up(request, severity), request.settings
+        mapped = request.order[: settings.map_images * (5 if request.is_audit else 1)]
+        return replace(sticker, patches=_patches(settings, sticker.severity), mapped=tuple(map(int, mapped)))
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        patches = {
+            name: torch.tensor(list(pixels)).view(self.severity, self.severity, 3).permute(2, 0, 1) / 255
+            for name, pixels in self.patches
+        }
+        search.exhaustive(trial, tools.scanner, patches, self.mapped)
+
+
+@dataclass(frozen=True)
+class OptimisedSticker(AnySticker):
+    positions: int = 3
+    restarts: int = 2
+
+    about = _described(
+        "Crafted sticker",
+        "A {n}×{n} pixel sticker whose place and pattern are both chosen to do harm.",
+        includes=("sticker",),
+    )
+    suites = ("sticker", "all", "audit")
+    needs_gradients = True
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        sticker = replace(super().set_up(request, severity), after=(_PLAIN.set_up(request, severity),))
+        return replace(sticker, positions=6, restarts=4) if request.is_audit else sticker
+
+    def planned(self, request: Request) -> list[Threat]:
+        sides = _CURVE_SIDES if request.is_audit and request.settings.curves else ()
+        fitting = [side for side in sides if not request.model or side <= min(request.model.target.size)]
+        return with_curve(self.set_up(request), [_CURVE.set_up(request, side) for side in fitting])
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        search.optimised(trial, tools.scanner, self.severity, self.positions, self.restarts)
+
+
+@dataclass(frozen=True)
+class StickerCurve(OptimisedSticker):
+    about = _described(
+        "Crafted sticker",
+        "The crafted sticker, at {n}×{n} pixels.",
+        includes=("sticker_optimized",),
+        curve_of="sticker_optimized",
+    )
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        return AnySticker.set_up(self, request, severity)
+
+
+@dataclass(frozen=True)
+class Certificate(AnySticker):
+    """A proof, for a model wrapped in PatchCleanser, that no sticker of this side changes its answer."""
+
+    about = _described(
+        "Any sticker, certified",
+        "Proof that no {n}×{n} pixel sticker can change the answer.",
+        kind="certificate",
+        includes=("sticker", "sticker_optimized"),
+        skipped_checks={"usable gradients": "a proof follows no gradient"},
+        settings=(),
+    )
+    suites = ("certify",)
+    sample = Sample("Certificates", "linf_images", 2**12)  # small batches, as each image takes thousands of passes
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        return replace(self, severity=request.settings.sticker_size)  # the masks are laid out for this one side
+
+    def model_for(self, model: Model, settings: AttackSettings) -> Model:
+        """The certificate is the wrapped model's, so the bare one must not seem to have it."""
+        return cleansed(model, settings.sticker_size)
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        wrapper, batch = trial.target.judge, trial.batch
+        assert isinstance(wrapper, PatchCleanser) and wrapper.sticker == self.severity
+        # The proof takes the bare model for a fixed function.
+        random = Trial(replace(trial.target, judge=wrapper.inner), batch, LinfBudget(0)).random
+        for row, (image, label) in enumerate(zip(batch.images, batch.labels.tolist(), strict=True)):
+            proven = wrapper.certifies(image, label)
+            trial.outcomes[row] = Outcome(proven, trial.outcomes[row].predicted, {"random_outputs": random})
+
+
+def _patches(settings: AttackSettings, side: int) -> tuple[tuple[str, bytes], ...]:
+    if settings.sticker_image:
+        image = open_photo(Path(settings.sticker_image))
+        return (("image", image.resize((side, side), Image.Resampling.BOX).tobytes() if side else b""),)
+    try:
+        return tuple((fill, bytes(ImageColor.getrgb(fill)[:3]) * side**2) for fill in settings.sticker_fill)
+    except ValueError as error:
+        raise InputError(f"Bad --sticker-fill ({error}). Use colour names or #rrggbb, such as black,white.") from error
+
+
+_PLAIN, _CURVE = Sticker("sticker"), StickerCurve("sticker_curve")
+register(_PLAIN, OptimisedSticker("sticker_optimized"), _CURVE, Certificate("sticker_certified"))

@@ -1,0 +1,142 @@
+"""What a threat is. Threats only propose images; the harness grades them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self
+
+from torch import Tensor
+
+from robustsign.attacks.harness import Batch, Outcome, Trial
+from robustsign.attacks.stickers.scanner import Scanner
+from robustsign.attacks.target import Scorer
+from robustsign.attacks.validity import Check
+from robustsign.config.attack import AttackSettings
+from robustsign.data.dataset import Dataset
+from robustsign.models.model import Model
+from robustsign.threats.description import Description
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The images that some threats share, and how they are batched."""
+
+    title: str
+    setting: str  # the attack setting that says how many; empty for all
+    pixels_per_batch: int  # 0 for a batch of one whole class, whose images share a search
+    shared_by: Literal["size", "trunk", "none"] = "none"  # what models must have in common to save work together
+
+    def size(self, settings: AttackSettings) -> int | None:
+        return settings.limit or settings.first or getattr(settings, self.setting, None)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a threat is set up for. Without a model and data, only the settings are being checked."""
+
+    settings: AttackSettings
+    model: Model | None = None
+    dataset: Dataset | None = None
+    order: Sequence[int] = ()  # of the test images
+    helper: str = ""  # identifies the model to transfer examples from
+
+    @property
+    def is_audit(self) -> bool:
+        return self.settings.suite == "audit"
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What attacks keep from batch to batch."""
+
+    scanner: Scanner
+    helper: Scorer | None = None  # a model to transfer examples from
+
+
+@dataclass(frozen=True)
+class Threat:
+    """An attack: `search` proposes images, and `allows` is its budget. docs/extending.md has an example.
+
+    Its fields and its revision are all that its outcomes depend on.
+    """
+
+    name: str
+    severity: int = 0  # its budget, in the unit that `about` states
+    after: tuple["Threat", ...] = ()  # weaker attacks, whose successes it takes over
+
+    about: ClassVar[Description]
+    revision: ClassVar[int] = 1  # raise it when the threat changes, so that stored outcomes are not reused
+    suites: ClassVar[tuple[str, ...]] = ()
+    position: ClassVar[int] = 100  # in tables
+    sample: ClassVar[Sample] = Sample("Adversarial noise", "linf_images", 2**18)
+    needs_gradients: ClassVar[bool] = False
+    checks: ClassVar[tuple[Check, ...]] = ()  # beside the general ones
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.about.strength(self.severity)}"
+
+    def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
+        """Whether each image's change, N×3×H×W in grey levels, is within the budget."""
+        raise NotImplementedError
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        raise NotImplementedError
+
+    def described(self, request: Request) -> Description:
+        about = self.about
+        return replace(about, name=self.name, family=about.family or self.name, default_severity=self.severity)
+
+    def is_in_suite(self, request: Request) -> bool:
+        return request.settings.suite in self.suites and not self.about.curve_of
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        """With the request's settings, at this severity or else at its default one."""
+        return self if severity is None else replace(self, severity=severity)
+
+    def planned(self, request: Request) -> list["Threat"]:
+        """What runs when this threat is asked for: itself, with any curve or control."""
+        return [self.set_up(request)]
+
+    def model_for(self, model: Model, settings: AttackSettings) -> Model:
+        """The model that is tested in place of the given one, under every threat of the run."""
+        return model
+
+    @property
+    def needs_regions(self) -> bool:
+        """Whether its changes must stay on the sign."""
+        return False
+
+    @property
+    def needs_helper(self) -> bool:
+        return False
+
+    def likeliest_errors(self, judge: Scorer, batch: Batch, examples: Tensor, outcomes: Sequence[Outcome]) -> Tensor:
+        """For broken images, the highest score of a wrong answer that is found within the budget."""
+        return judge(examples).amax(1)
+
+    def outcomes_of_class(self, model: Model, dataset: Dataset, batch: Batch) -> dict[str, list[Outcome]]:
+        """In place of `search`, where a class shares one search: its own outcomes and its control's, by name."""
+        raise NotImplementedError
+
+    def exports(
+        self, dataset: Dataset, images: Sequence[int], outcomes: dict[str, list[Outcome]]
+    ) -> Iterator[tuple[dict[str, Any], dict[str, bytes]]]:
+        """What a user can print: rows for stickers_3d.csv, each with its PNG files by column."""
+        yield from ()
+
+
+@dataclass(frozen=True)
+class Measured(Threat):
+    """A change that does not look at the model. Accuracy under it is plain accuracy."""
+
+    sample = Sample("Corruptions", "corruption_images", 2**19, "size")
+
+    def apply(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+
+def with_curve(main: Threat, points: Sequence[Threat]) -> list[Threat]:
+    """Chain the budgets from small to large: what breaks an image within one does so within the next."""
+    chain: list[Threat] = []
+    for attack in sorted([main, *(p for p in points if p.severity != main.severity)], key=lambda a: a.severity):
+        chain.append(replace(attack, after=(*attack.after, *chain[-1:])))
+    return sorted(chain, key=lambda attack: attack.name != main.name)

@@ -5,8 +5,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Description", "Threat", "corrupt", "evaluate", "load_dataset", "load_model"]
-_MODULES = {"Description": "threats.description", "Threat": "threats.threat"}  # the other names are in `api`
+__all__ = [
+    "Description",
+    "PairedVae",
+    "Posterior",
+    "Threat",
+    "Vae",
+    "corrupt",
+    "evaluate",
+    "load_dataset",
+    "load_model",
+    "train",
+]
+# Where each name is, unless that is `api`.
+_MODULES = {"Description": "threats.description", "Threat": "threats.threat", "train": "training.encoders.interface"}
+_MODULES |= dict.fromkeys(("PairedVae", "Posterior", "Vae"), "training.encoders.vae")
 
 # In a checkout, sim/, attacks/ and classifiers/ lie beside this package and not inside it.
 if not Path(__file__).with_name("attacks").is_dir():
@@ -16,6 +29,8 @@ if TYPE_CHECKING:
     from robustsign.api import corrupt, evaluate, load_dataset, load_model
     from robustsign.threats.description import Description
     from robustsign.threats.threat import Threat
+    from robustsign.training.encoders.interface import train
+    from robustsign.training.encoders.vae import PairedVae, Posterior, Vae
 
 
 def __getattr__(name: str) -> Any:

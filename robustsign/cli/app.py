@@ -195,9 +195,9 @@ def study(
     research.study(context, file, out or context.run.folder / "studies", trials)
 
 
-@command(flags.DATA)
+@command(flags.DATA, flags.MODEL)
 def metrics(context: "Context", models: Models = None) -> None:
-    """Measure the disentanglement of trained encoders."""
+    """Measure the disentanglement of trained encoders, or of your own."""
     from robustsign.cli import research
 
     research.metrics(context, models or [])

@@ -37,12 +37,24 @@ def with_files_beside(path: Path, config: dict[str, Any]) -> dict[str, Any]:
         ("attack", "surrogate"),
         ("attack", "sticker_image"),
         ("attack", "require"),
+        ("attack", "threat"),
+        ("encoder", "method"),
+        ("heads", "head"),
     ):
         table = config.get(section)
-        if isinstance(table, dict) and isinstance(table.get(key), str):
-            named = table[key].replace("\\", "/")
-            table[key] = str(path.parent / named) if (path.parent / named).exists() else named
+        if isinstance(table, dict) and key in table:
+            table[key] = _beside(path.parent, table[key], is_code=key in ("threat", "method", "head"))
     return config
+
+
+def _beside(folder: Path, value: Any, is_code: bool) -> Any:
+    if isinstance(value, list) and is_code:
+        return [_beside(folder, item, is_code) for item in value]
+    if not isinstance(value, str):
+        return value
+    named = value.replace("\\", "/")
+    file = named.rpartition(":")[0] if ".py:" in named or is_code else named
+    return str(folder / named) if file and (folder / file).exists() else named
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

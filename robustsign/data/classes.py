@@ -8,7 +8,7 @@ from pathlib import Path
 from robustsign.core.errors import InputError, some
 from robustsign.core.text import name_key, read_rows, read_text, whole_number
 from robustsign.data import gtsrb
-from robustsign.data.discovery import label_key
+from robustsign.data.labels import label_key
 from robustsign.sim.signs import SIGNS
 
 BUILT_IN = {"gtsrb": gtsrb.CLASS_NAMES, "studio": tuple(sign.name for sign in SIGNS)}

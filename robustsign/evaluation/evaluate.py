@@ -41,7 +41,7 @@ from robustsign.threats.catalogue import Catalogue
 from robustsign.threats.threat import Request
 
 log = logging.getLogger(__name__)
-_LIBRARIES = ("torch", "numpy", "scipy", "pillow", "onnxruntime", "onnx2torch", "spflow", "imagecorruptions-imaug")
+_LIBRARIES = ("torch", "numpy", "scipy", "pillow", "onnxruntime", "onnx2pytorch", "spflow", "imagecorruptions-imaug")
 
 
 class Evaluation:

@@ -10,11 +10,11 @@ import torch
 
 from robustsign.attacks.pixels import to_floats, to_levels
 from robustsign.attacks.target import decide
-from robustsign.classifiers.formats.torch_files import names_a_function
+from robustsign.classifiers.formats.user_code import names_code
 from robustsign.config.attack import AttackSettings
 from robustsign.core.errors import InputError
 from robustsign.data.photos import open_photo
-from robustsign.models.defences import SUFFIX, cleansed
+from robustsign.models.defences import SUFFIX, with_patch_cleanser
 from robustsign.models.model import Model
 from robustsign.models.opening import Opener, stated_settings
 from robustsign.threats.description import Description
@@ -39,7 +39,7 @@ def reopen(
         source = str(own) if own.is_dir() else facts["source"]
         if not source:
             raise InputError(f"{name} came from a Python session. Name it with --model file.py:function.")
-        if names_a_function(source) and not trust:
+        if names_code(source) and not trust:
             raise InputError(
                 f"Replaying would run the code {source}, which the results name. Pass --trust to allow that."
             )
@@ -48,7 +48,7 @@ def reopen(
         raise InputError(
             f"{source} is not the model that was tested as {name}: its hash differs. Name that one with --model."
         )
-    return cleansed(model, facts["patch_cleanser"]) if "patch_cleanser" in facts else model
+    return with_patch_cleanser(model, facts["patch_cleanser"]) if "patch_cleanser" in facts else model
 
 
 def reopen_attack(about: Description, sources: Sequence[str], trust: bool) -> Threat:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from robustsign.config.data import DataSettings, RenderSettings
-from robustsign.config.recipes import recipe_of, stated
+from robustsign.config.recipes import stated
 from robustsign.config.settings import Settings
-from robustsign.core import storage
+from robustsign.core import dask, storage
 from robustsign.core.devices import choose_device
 from robustsign.core.parallel import side_by_side
 from robustsign.core.run import Run
@@ -19,11 +19,10 @@ from robustsign.data.loading import open_dataset
 from robustsign.data.rendered import render
 from robustsign.data.training_set import TrainingSet
 from robustsign.data.travel import Packed, packed
-from robustsign.evaluation import cluster
 from robustsign.evaluation.suites import conditions_for
 from robustsign.study.disentanglement.measure import Metrics, of_perfect_code
 from robustsign.study.plan import Trial
-from robustsign.study.trial import Finished, Job, run_elsewhere, run_trial
+from robustsign.study.trial import Finished, Job, folder_name, run_elsewhere, run_trial
 from robustsign.threats.keys import key_of
 
 log = logging.getLogger(__name__)
@@ -55,8 +54,9 @@ class Runner:
         """Yields whenever a record has been added."""
         pending = {name: trial.settings for trial, name in self.trials if self._record(name) is None}
         jobs = [Job(self._folder(settings), settings, self.attack) for settings in pending.values()][:limit]
+        names = {job.folder: name for job, name in zip(jobs, pending, strict=False)}
         for count, finished in enumerate(self._executed(jobs), 1):
-            name = self._name(finished.job.settings)
+            name = names[finished.job.folder]
             if finished.traversals:
                 storage.write_bytes(self.records / f"{name}.png", finished.traversals)
             storage.write_json(self.records / f"{name}.json", "trial", _rounded(finished.record))
@@ -72,7 +72,7 @@ class Runner:
             on_gpu = choose_device(settings.device).type != "cpu"
             yield from side_by_side(_run_here, work, self.workers or (1 if on_gpu else None))
             return
-        for finished, files in cluster.each(settings.attack.scheduler, run_elsewhere, work):
+        for finished, files in dask.each(settings.attack.scheduler, run_elsewhere, work):
             with storage.atomically(finished.job.folder) as folder:
                 folder.mkdir()
                 for path, content in files.items():
@@ -90,9 +90,7 @@ class Runner:
         return TrainingSet(dataset, data.training_size, choose_device("cpu"))
 
     def _folder(self, settings: Settings) -> Path:
-        hardening = ["hardening"] if settings.encoder.is_hardened else []
-        recipe = self._data(settings).recipe() | recipe_of(settings, "encoder", "heads", *hardening)
-        return self.run.folder / "trials" / f"{settings.encoder.method}-{settings.seed}-{storage.digest(recipe)[:10]}"
+        return self.run.folder / "trials" / folder_name(self._data(settings), settings)
 
     def _name(self, settings: Settings) -> str:
         attack, name = settings.attack, self._folder(settings).name

@@ -19,7 +19,7 @@ from robustsign.config.attack import AttackSettings
 from robustsign.core import storage
 from robustsign.core.errors import InputError
 from robustsign.data.photos import open_photo
-from robustsign.models.defences import cleansed
+from robustsign.models.defences import with_patch_cleanser
 from robustsign.models.model import Model
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
@@ -144,7 +144,7 @@ class Certificate(AnySticker):
 
     def model_for(self, model: Model, settings: AttackSettings) -> Model:
         """The certificate is the wrapped model's, so the bare one must not seem to have it."""
-        return cleansed(model, settings.sticker_size)
+        return with_patch_cleanser(model, settings.sticker_size)
 
     def search(self, trial: Trial, tools: Tools) -> None:
         wrapper, batch = trial.target.judge, trial.batch

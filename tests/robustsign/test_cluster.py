@@ -2,12 +2,14 @@
 
 import socket
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 
 import robustsign
+from robustsign.core import dask
 from robustsign.evaluation import cluster
 from robustsign.evaluation.store import OutcomeStore
 from tests.helpers import TINY, cli, own_answers, random_pixels, save_onnx, small_cnn
@@ -22,7 +24,7 @@ def local_cluster():
         yield started
 
 
-def test_users_models_travel_with_the_work(local_cluster, tmp_path, monkeypatch):
+def test_users_models_and_threats_travel_with_the_work(local_cluster, tmp_path, monkeypatch):
     pixels, files = random_pixels(12), tmp_path / "files"
     files.mkdir()
     save_onnx(small_cnn(), files / "a.onnx", torch.zeros(1, 3, 12, 12))
@@ -38,16 +40,18 @@ def test_users_models_travel_with_the_work(local_cluster, tmp_path, monkeypatch)
         (pixels, own_answers(small_cnn(), pixels)),
         {"only": "snow,linf_worst,sticker", "eps": 1 / 255, "sticker_size": 1},
     )
+    (files / "threats.py").write_text("from beside_c import Own\ndef dim(images): return Own()(images) / 2")
+    options["threat"] = [f"{files}/threats.py:dim", f"{Path(__file__).parents[2]}/examples/dark_bar.py:DarkBar"]
     options |= {"batch_size": 5, "effort": 0.2, "surrogate": files / "a.onnx"}
     expected = robustsign.evaluate(models, data, **options).to_frame()
-    pack = cluster.Cargo
+    pack = cluster.SharedModels
 
     def pack_and_hide_the_files(*arguments):
         files.rename(tmp_path / "hidden")
-        monkeypatch.setattr(cluster, "Cargo", pack)
+        monkeypatch.setattr(cluster, "SharedModels", pack)
         return pack(*arguments)
 
-    monkeypatch.setattr(cluster, "Cargo", pack_and_hide_the_files)
+    monkeypatch.setattr(cluster, "SharedModels", pack_and_hide_the_files)
     assert (
         robustsign.evaluate(models, data, scheduler=local_cluster.scheduler_address, **options)
         .to_frame()
@@ -73,7 +77,7 @@ def test_the_results_are_the_same_even_if_a_worker_is_killed_midway(local_cluste
 
 
 def test_an_unreachable_scheduler_gets_a_clear_error(run, monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(dask, "CONNECT_SECONDS", 1)
     with socket.socket() as reserved:  # ours, and not listening
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"

@@ -37,15 +37,29 @@ def _cut(dataset: Dataset, indices: np.ndarray, share: float) -> tuple[np.ndarra
 
 
 def stratified_order(dataset: Dataset, indices: np.ndarray, seed: int) -> np.ndarray:
-    """A seeded order whose every beginning is a stratified sample.
+    """A seeded order whose every beginning is an unbiased sample, stratified by class and then by group.
 
-    Each class comes once, and from then on in proportion to its size. Within a class, each group
-    comes once before any comes again, as frames of one sign add little to each other.
+    Each class is spread evenly round a circle, and so is each group within its class, as frames of one sign add
+    little to each other. The circle is cut open at a random place, so every image is equally likely to stand at
+    any position. Where all classes and all groups are equally large, they simply take turns.
     """
-    shuffled = np.random.default_rng(seed).permutation(indices)
-    shuffled = shuffled[np.argsort(_rank_within(dataset.groups_or_singles()[shuffled]), kind="stable")]
-    labels = dataset.labels[shuffled]
-    return shuffled[np.argsort(_rank_within(labels) / np.bincount(labels)[labels], kind="stable")]
+    rng, groups = np.random.default_rng(seed), dataset.groups_or_singles()
+    order = rng.permutation(indices)
+    take_turns = _equally_common(groups[order]) and _equally_common(dataset.labels[order])
+    for keys in (groups, dataset.labels):
+        phases = np.zeros(len(order)) if take_turns else rng.random(len(order))
+        order = order[np.argsort(_places_on_circle(keys[order], phases), kind="stable")]
+    return order if take_turns else np.roll(order, rng.integers(len(order)))
+
+
+def _equally_common(keys: np.ndarray) -> bool:
+    return len(set(np.unique(keys, return_counts=True)[1].tolist())) <= 1
+
+
+def _places_on_circle(keys: np.ndarray, phases: np.ndarray) -> np.ndarray:
+    """Places in 0..1. The items of one key are evenly spaced, and shifted by the phase of the first of them."""
+    _, first, key, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    return (_rank_within(keys) + phases[first][key]) / counts[key]
 
 
 def _rank_within(keys: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ import numpy as np
 from robustsign.cli.context import Context
 from robustsign.cli.terminal import print_table, say
 from robustsign.core import storage
-from robustsign.data.dataset import NO_GROUP, SPLITS
+from robustsign.core.errors import some
+from robustsign.data.dataset import NO_GROUP, SPLITS, Dataset
 from robustsign.data.loading import open_dataset
 from robustsign.data.sheets import contact_sheet, png
 
@@ -16,15 +17,13 @@ def describe_data(context: Context, path: str) -> None:
     settings = context.settings.data
     dataset = open_dataset(path, settings.crop, True, settings.variant)  # showing bad files is its job
     say(f"Layout: {dataset.layout}")
-    say(
-        f"Images: {len(dataset)} in {len(dataset.class_names)} classes"
-        + ", with no splits, so all are test images" * (not dataset.has_splits)
-    )
+    if dataset.label_files:
+        say(f"Labels from: {some(dataset.label_files, 3)}")
+    unsplit = "" if dataset.has_splits else ", with no splits, so all are test images"
+    say(f"Images: {len(dataset)} in {len(dataset.class_names)} classes{unsplit}")
     splits = [split for split in SPLITS if len(dataset.indices(split))]
     for split in splits:
-        groups = dataset.groups[dataset.indices(split)]
-        grouping = "groups unknown" if NO_GROUP in groups else f"{len(np.unique(groups))} groups"
-        say(f"  {split}: {len(groups)} images, {grouping}")
+        say(f"  {split}: {len(dataset.indices(split))} images, {_grouping(dataset, dataset.indices(split))}")
     counts = [
         np.bincount(dataset.labels[dataset.indices(split)], minlength=len(dataset.class_names)) for split in splits
     ]
@@ -32,12 +31,21 @@ def describe_data(context: Context, path: str) -> None:
     print_table(("id", "class", *splits), zip(ids, dataset.class_names, *counts, strict=True))
     if labelled := dataset.factors | dataset.attributes:
         say("Factors: " + ", ".join(f"{name} ({len(np.unique(values))} values)" for name, values in labelled.items()))
+    if dataset.columns:
+        say(f"Further columns: {some(dataset.columns, 20)}")
     say(f"Skipped: {len(dataset.bad_files)} unreadable or missing, {len(dataset.unlabelled_files)} without a label")
     for fault in (*dataset.bad_files[:50], *(f"{file} has no label" for file in dataset.unlabelled_files[:10])):
         say(f"  {fault}")
     if dataset.bad_files:
-        say("Other commands stop at unreadable or missing images unless they are given --skip-bad.")
+        say("Other commands stop at a damaged or missing image unless they are given --skip-bad.")
     with context.run.locked():
         sheet = context.run.folder / "contact-sheet.png"
         storage.write_bytes(sheet, png(np.asarray(contact_sheet(dataset))))
     say(f"Contact sheet: {sheet}")
+
+
+def _grouping(dataset: Dataset, indices: np.ndarray) -> str:
+    count = len(np.unique(dataset.groups_or_singles()[indices]))
+    if dataset.grouped_by_frame:
+        return f"cut from {count} frames"
+    return "groups unknown" if NO_GROUP in dataset.groups[indices] else f"{count} groups"

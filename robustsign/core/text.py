@@ -11,6 +11,7 @@ from typing import Any
 from robustsign.core.errors import InputError
 
 MAX_TEXT_BYTES = 200_000_000
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def name_key(name: object) -> str:
@@ -22,9 +23,23 @@ def listing(items: Sequence[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
 
 
+def is_lfs_pointer(path: Path) -> bool:
+    """Whether this is the stub that a clone made without Git LFS holds in place of a large file."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    if is_lfs_pointer(path):
+        raise InputError(f"{path} is only a Git LFS pointer. Fetch the file itself with `git lfs pull`.")
+
+
 def read_text(path: Path) -> str:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
+    refuse_lfs_pointer(path)
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES // 10**6} MB for a text file.")
     try:
@@ -75,3 +90,9 @@ def whole_number(text: str) -> int | None:
     """Reads 7, 00007 and a spreadsheet's 7.0."""
     match = re.fullmatch(r"([0-9]+)(?:[.,]0{1,2})?", text)
     return int(match[1]) if match else None
+
+
+def decimal_number(text: str) -> float | None:
+    """Reads -7, 7.5, 1e-3 and a spreadsheet's 7,5."""
+    is_number = re.fullmatch(r"[+-]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", text)
+    return float(text.replace(",", ".")) if is_number else None

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from math import prod
 from pathlib import Path
@@ -13,15 +13,18 @@ from zlib import error as CompressionError
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
 
 from robustsign.classifiers.formats.errors import first_line
+from robustsign.core import storage
 from robustsign.core.errors import InputError, some
+from robustsign.core.text import name_key
 from robustsign.data.dataset import NO_GROUP, SPLITS, Dataset
-from robustsign.data.labels import number_classes, settle_splits, split_named
-from robustsign.data.photos import MAX_PIXELS
+from robustsign.data.labels import SPLIT_WORDS, number_classes, settle_splits, split_named
+from robustsign.data.photos import MAX_PIXELS, channels_last, fingerprint, from_array, remarked
 
 MAX_UNPACKED_BYTES = 50 * 10**9
+IMAGES, LABELS = ("images", "x", "imgs"), ("labels", "y")
+SPLIT_SPELLINGS = tuple(dict.fromkeys((None, *SPLITS, *SPLIT_WORDS)))  # in the order that numbers the images
 
 
 @contextmanager
@@ -59,65 +62,94 @@ def mapped_member(archive: ZipFile, name: str) -> np.ndarray:
 
 
 def dataset_of(arrays: Mapping[str, Callable[[], np.ndarray]], source: str, digest: str) -> Dataset:
-    def get(names: Iterable[str], split: str | None = None) -> np.ndarray | None:
-        spellings = [key for name in names for key in ([f"{name}_{split}", f"{split}_{name}"] if split else [name])]
-        return next((arrays[key]() for key in spellings if key in arrays), None)
+    """Takes `images` and `labels` (or `x` and `y`), or the same per split, as in `x_train`."""
+    unused = dict(arrays)
+
+    def take(names: Iterable[str], word: str | None = None) -> np.ndarray | None:
+        return next((unused.pop(key)() for key in spellings(names, word) if key in unused), None)
 
     images: list[np.ndarray] = []
     labels: list[str] = []
     splits: list[str | None] = []
-    for split in (None, *SPLITS):
-        pixels, classes = get(("images", "x", "imgs"), split), get(("labels", "y"), split)
+    notes: list[str] = []
+    for word in SPLIT_SPELLINGS:
+        pixels, classes = take(IMAGES, word), take(LABELS, word)
         if pixels is not None and classes is not None:
-            images += list(np.asarray(_channels_last(pixels)))
-            labels += _as_text(classes, len(pixels), "labels")
-            splits += [split] * len(pixels)
+            images += list(np.asarray(channels_last(pixels)))
+            labels += _as_text(_from_one_hot(classes), len(pixels), "labels")
+            splits += [word and SPLIT_WORDS[word]] * len(pixels)
+        elif pixels is not None:
+            notes.append(f"{len(pixels)} {word or 'further'} images in {source} have no labels, and were skipped.")
     if not images:
         raise InputError(f"it needs arrays named images and labels, and has {some(arrays) or 'none'}")
-    if (named := get(("splits", "split"))) is not None:
+    if others := [name for name in unused if name.startswith(("images_", "imgs_")) or name.endswith("_images")]:
+        notes.append(f"These arrays of {source} are named for no split, and were skipped: {some(others)}.")
+    rows_of = {split: np.flatnonzero(np.array(splits) == split) for split in SPLITS}
+    if (named := take(("splits", "split"))) is not None:
         splits = [split_named(split) for split in _as_text(named, len(images), "splits")]
         if None in splits:
             raise InputError("splits may hold only train, val and test")
-    names, groups = get(("class_names", "classes")), get(("groups", "group"))
+    names, groups = take(("class_names", "classes")), take(("groups", "group"))
     indices, class_names, ids = number_classes(labels, [] if names is None else names.astype(str).tolist())
-    settled, notes = settle_splits(splits)
+    settled, split_notes = settle_splits(splits)
     numbered = None if groups is None else np.unique(_as_text(groups, len(images), "groups"), return_inverse=True)[1]
-
-    def read(index: int) -> Image.Image:
-        image = images[index]
-        return Image.fromarray(
-            (image * 255).round().astype(np.uint8) if image.dtype.kind == "f" else image.astype(np.uint8)
-        ).convert("RGB")
-
+    files = [f"{source}[{index}]" for index in range(len(images))]
+    fingerprints, remarks = zip(*((fingerprint(p.image), p.remarks) for p in map(from_array, images)), strict=True)
+    if images[0].dtype.kind != "f" and max(image.max() for image in images) == 1:
+        notes.append(f"The images in {source} hold only 0 and 1, and are read as nearly black. Save them as floats.")
     return Dataset(
-        read=read,
+        read=lambda index: from_array(images[index]).image,
         labels=indices,
         class_names=class_names,
         class_ids=ids,
         splits=settled,
         has_splits=any(splits),
         groups=np.full(len(images), NO_GROUP) if numbered is None else numbered,
-        files=[f"{source}[{index}]" for index in range(len(images))],
-        digest=digest,
+        files=files,
+        digest=_with_transparency(digest) if any(remarks) else digest,
         layout="arrays",
         source=source,
         size=(images[0].shape[0], images[0].shape[1]),
-        fingerprints=np.array([sha256(image.tobytes()).digest()[:16] for image in images]),
-        notes=notes,
+        fingerprints=np.array(fingerprints),
+        columns=_columns(unused, rows_of, len(images)),
+        notes=[*split_notes, *notes, *remarked(zip(files, remarks, strict=True))],
     )
+
+
+def spellings(names: Iterable[str], word: str | None) -> list[str]:
+    """The names of an array of the split that `word` stands for."""
+    return [key for name in names for key in ((f"{name}_{word}", f"{word}_{name}") if word else (name,))]
+
+
+def _with_transparency(digest: str) -> str:
+    """The file's digest alone would also stand for the colours that lie under transparent pixels."""
+    return storage.digest([digest, "on white"])
+
+
+def _columns(
+    arrays: Mapping[str, Callable[[], np.ndarray]], rows_of: Mapping[str, np.ndarray], count: int
+) -> dict[str, np.ndarray]:
+    """The arrays with one value for each image or, as in `weather_test`, for each image of a split."""
+    columns: dict[str, np.ndarray] = {}
+    for name, load in arrays.items():
+        words = name_key(name).split("_")
+        split = next((split for split in map(split_named, words) if split and len(rows_of[split])), None)
+        rows = np.arange(count) if split is None else rows_of[split]
+        with suppress(ValueError, TypeError):  # what needs pickle, or cannot be written as text, is no column
+            if (values := load()).shape in ((len(rows),), (len(rows), 1)):
+                key = "_".join(word for word in words if split is None or split_named(word) != split)
+                cells = ["" if cell == "nan" else cell.strip() for cell in values.ravel().astype(str).tolist()]
+                columns.setdefault(key or name, np.full(count, "", object))[rows] = cells
+    return columns
+
+
+def _from_one_hot(labels: np.ndarray) -> np.ndarray:
+    is_table = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "buif"
+    is_one_hot = is_table and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all() and len(labels) > 1
+    return labels.argmax(1) if is_one_hot else labels
 
 
 def _as_text(values: np.ndarray, count: int, name: str) -> list[str]:
     if values.size != count:
         raise InputError(f"it has {count} images but {name} of shape {values.shape}; give one per image")
     return values.ravel().astype(str).tolist()
-
-
-def _channels_last(images: np.ndarray) -> np.ndarray:
-    if images.ndim == 4 and images.shape[3] not in (1, 3, 4) and images.shape[1] in (1, 3, 4):
-        images = images.transpose(0, 2, 3, 1)
-    if images.dtype.kind not in "uif" or not (images.ndim == 3 or (images.ndim == 4 and images.shape[3] in (1, 3, 4))):
-        raise InputError(f"images must be numbers of shape N×H×W×3, N×3×H×W or N×H×W, not {images.shape}")
-    if not 0 <= images.min() <= images.max() <= (1 if images.dtype.kind == "f" else 255):
-        raise InputError("images must be whole numbers in 0..255 or floats in 0..1; save 0..255 floats as uint8")
-    return images[..., 0] if images.shape[3:] == (1,) else images

@@ -3,7 +3,10 @@
 import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -11,42 +14,54 @@ import numpy as np
 from robustsign.core.errors import InputError, some
 from robustsign.core.progress import progress
 from robustsign.data import gtsrb
+from robustsign.data.boxes import Corners
 from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.labels import number_classes, settle_splits
 from robustsign.data.listing import Entry, Listing
-from robustsign.data.photos import BadPhotoError, open_photo
+from robustsign.data.measures import MEASURES, measure
+from robustsign.data.photos import BadPhotoError, Photo, decode, fingerprint, open_photo, remarked
 
 _TRACK_AND_FRAME = re.compile(r"(?:\d{5}_)?(\d{5})_\d{5}")  # Kaggle's copy puts the class in front
+_NO_ROI, _NOT_MEASURED = (-1,) * 4, (np.nan,) * len(MEASURES)
+_LEAST_SHARE_OF_A_CROP = 0.2  # a sign that covers less of its photo is in a scene
 
 
-def checked(listing: Listing, skip_bad: bool) -> Dataset:
-    entries, sizes, fingerprints, bad = [], [], [], []
-    ordered = sorted(listing.entries, key=lambda entry: entry.path)
-    with progress("Checking images", len(ordered)) as advance:
-        for entry in ordered:
-            try:
-                image = open_photo(Path(entry.path))
-            except BadPhotoError as fault:
-                bad.append(str(fault))
-            else:
-                entries.append(entry)
-                sizes.append(image.size)
-                fingerprints.append(hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()[:16])
-            advance(1)
-    if bad and not (skip_bad and entries):
+@dataclass(frozen=True, slots=True)
+class _Sign:
+    """An entry, and what its photo showed."""
+
+    entry: Entry
+    photo_size: tuple[int, int]
+    photo_fingerprint: bytes
+    remarks: Sequence[str]
+    roi: Corners | None
+    fingerprint: bytes  # of its box, where the photo is a frame
+    measures: tuple[float, ...]
+
+
+def checked(listing: Listing, crop: bool, skip_bad: bool) -> Dataset:
+    """Frames are always cropped to their boxes: as a whole, a photo of several signs has no one right answer."""
+    of_frames = listing.of_frames or listing.has_several_signs_in_a_photo()
+    notes = list(listing.notes)
+    if of_frames and not (crop or listing.of_frames):
+        notes.append("Some images hold several signs, so every sign is cut to its box, as with --crop roi.")
+    crop = of_frames or (crop and any(entry.box for entry in listing.entries))
+    signs, bad = _opened(listing.entries, crop, of_frames)
+    if bad and not (skip_bad and signs):
         raise InputError(f"{some(bad, 10)}. Mend or remove such images, or pass --skip-bad to leave them out.")
-    is_gtsrb = gtsrb.is_layout(listing.root, [entry.path for entry in entries])
-    labels, names, ids = number_classes([entry.label for entry in entries], gtsrb.CLASS_NAMES if is_gtsrb else ())
-    splits, notes = settle_splits([entry.split for entry in entries])
-    notes += listing.notes
-    if bad:
-        notes.append(f"Unreadable or missing images were skipped ({len(bad)}): {some(bad)}.")
-    if listing.unlabelled:
-        notes.append(f"Images without a label were skipped ({len(listing.unlabelled)}): {some(listing.unlabelled, 2)}.")
-    paths, groups, rois = [entry.path for entry in entries], _groups(entries, labels), _rois(entries, np.array(sizes))
-    content = hashlib.sha256(repr(names).encode() + b"".join(fingerprints))
+    entries = [sign.entry for sign in signs]
+    paths, files = [entry.path for entry in entries], _file_names(signs, listing.root)
+    is_gtsrb = not listing.of_frames and gtsrb.is_layout(listing.root, paths)
+    known_names = gtsrb.CLASS_NAMES if is_gtsrb else listing.known_names
+    labels, names, ids = number_classes([entry.label for entry in entries], known_names)
+    splits, split_notes = settle_splits([entry.split for entry in entries])
+    groups, rois = _groups(signs, labels, of_frames), np.array([sign.roi or _NO_ROI for sign in signs])
+    if crop:
+        _check_rois(signs, files)
+    content = hashlib.sha256(repr(names).encode() + b"".join(sign.photo_fingerprint for sign in signs))
     for array in (labels, splits, groups, rois):
         content.update(array.tobytes())
+    sizes, columns = {sign.photo_size for sign in signs}, dict.fromkeys(key for e in entries for key in e.columns)
     return Dataset(
         read=lambda index: open_photo(Path(paths[index])),
         labels=labels,
@@ -55,36 +70,112 @@ def checked(listing: Listing, skip_bad: bool) -> Dataset:
         splits=splits,
         has_splits=any(entry.split for entry in entries),
         groups=groups,
-        files=[os.path.relpath(path, listing.root) for path in paths],
-        digest=content.hexdigest(),
-        layout=f"GTSRB, {listing.layout}" if names[0] in gtsrb.CLASS_NAMES and ids else listing.layout,
+        grouped_by_frame=of_frames and not all(entry.group for entry in entries),
+        files=files,
+        digest=hashlib.sha256(f"{content.hexdigest()} roi".encode()).hexdigest() if crop else content.hexdigest(),
+        layout=f"GTSRB, {listing.layout}" if is_gtsrb and ids and names[0] in known_names else listing.layout,
         source=str(listing.root),
-        rois=rois if any(entry.geometry for entry in entries) else None,
-        size=sizes[0][::-1] if len(set(sizes)) == 1 else None,
-        fingerprints=np.array(fingerprints),
-        bad_files=bad,
+        label_files=[os.path.relpath(table, listing.root) for table in sorted({e.table for e in entries if e.table})],
+        rois=rois if crop or any(entry.box and entry.box.is_roi for entry in entries) else None,
+        crop=crop,
+        size=sizes.pop()[::-1] if len(sizes) == 1 and not crop else None,
+        fingerprints=np.array([sign.fingerprint for sign in signs]),
+        columns={key: np.array([entry.columns.get(key, "") for entry in entries], object) for key in columns},
+        measures=np.array([sign.measures for sign in signs]),
+        bad_files=[*bad, *listing.unusable],
         unlabelled_files=listing.unlabelled,
-        notes=notes,
+        notes=[
+            *split_notes,
+            *notes,
+            *_skipped(bad, listing),
+            *remarked(zip(files, (sign.remarks for sign in signs), strict=True)),
+            *([] if crop else _uncropped_scenes(signs)),
+        ],
     )
 
 
-def _groups(entries: Sequence[Entry], labels: np.ndarray) -> np.ndarray:
-    """A track is one physical sign. Track numbers start again in each class."""
+def _opened(entries: Sequence[Entry], crop: bool, of_frames: bool) -> tuple[list[_Sign], list[str]]:
+    """The signs in the order of their paths and boxes, and the faults of those that cannot be used."""
+    ordered = sorted(entries, key=lambda entry: (entry.path, entry.box.corners if entry.box else ()))
+    signs, bad = [], []
+    with progress("Checking images", len({entry.path for entry in entries})) as advance:
+        for path, own in groupby(ordered, lambda entry: entry.path):
+            advance(1)
+            try:
+                photo = decode(Path(path))
+            except BadPhotoError as fault:
+                bad.append(str(fault))
+                continue
+            whole = fingerprint(photo.image)
+            for entry in own:
+                try:
+                    signs.append(_sign(entry, photo, whole, crop, of_frames))
+                except BadPhotoError as fault:
+                    bad.append(str(fault))
+    return signs, bad
+
+
+def _sign(entry: Entry, photo: Photo, whole: bytes, crop: bool, of_frames: bool) -> _Sign:
+    size, roi = photo.image.size, None
+    if entry.box and entry.box.is_roi:
+        roi = entry.box.if_it_fits(size)
+    elif entry.box and crop:
+        roi = entry.box.fitted(size, entry.path)
+    image = photo.image.crop(roi) if crop and roi else photo.image
+    measures = _NOT_MEASURED if entry.split == "train" else measure(image)
+    return _Sign(entry, size, whole, photo.remarks, roi, fingerprint(image) if of_frames else whole, measures)
+
+
+def _file_names(signs: Sequence[_Sign], root: Path) -> list[str]:
+    """Signs that share a photo are told apart by their boxes."""
+    boxes = Counter(path for path, _ in {(sign.entry.path, sign.roi) for sign in signs})
+    names = [os.path.relpath(sign.entry.path, root) for sign in signs]
+    return [
+        f"{name}[{' '.join(map(str, sign.roi))}]" if sign.roi and boxes[sign.entry.path] > 1 else name
+        for name, sign in zip(names, signs, strict=True)
+    ]
+
+
+def _groups(signs: Sequence[_Sign], labels: np.ndarray, of_frames: bool) -> np.ndarray:
+    """A track is one physical sign, and its number starts again in each class. Signs of one frame share its light."""
     numbers: dict[object, int] = {}
-    groups = np.full(len(entries), NO_GROUP)
-    for index, entry in enumerate(entries):
-        track = _TRACK_AND_FRAME.fullmatch(PurePath(entry.path).stem)
-        if key := entry.group or (track and (labels[index], track[1])):
+    groups, in_photo = np.full(len(signs), NO_GROUP), Counter(sign.photo_fingerprint for sign in signs)
+    for index, sign in enumerate(signs):
+        key: object = None
+        if sign.entry.group:
+            key = sign.entry.group
+        elif track := _TRACK_AND_FRAME.fullmatch(PurePath(sign.entry.path).stem):
+            key = (None if of_frames else labels[index], track[1])
+        elif of_frames and in_photo[sign.photo_fingerprint] > 1:
+            key = sign.photo_fingerprint
+        if key is not None:
             groups[index] = numbers.setdefault(key, len(numbers))
     return groups
 
 
-def _rois(entries: Sequence[Entry], sizes: np.ndarray) -> np.ndarray:
-    geometry = np.array([entry.geometry or (0,) * 6 for entry in entries])
-    stated, oblong = geometry[:, :2], sizes[:, 0] != sizes[:, 1]
-    # Some sets swap width with height, and x with y, in every row. Only oblong images show it.
-    if (stated[:, ::-1] == sizes).all(1)[oblong].sum() > (stated == sizes).all(1)[oblong].sum():
-        geometry = geometry[:, [1, 0, 3, 2, 5, 4]]
-    stated, start, end = np.split(geometry, 3, 1)
-    fits = (((stated == sizes) | (stated == 0)) & (start < end) & (end <= sizes)).all(1)
-    return np.where(fits[:, None], geometry[:, 2:], -1)
+def _check_rois(signs: Sequence[_Sign], files: Sequence[str]) -> None:
+    if misfits := [file for file, sign in zip(files, signs, strict=True) if sign.roi is None]:
+        raise InputError(
+            f"The stated size or ROI is missing or does not fit the image: {some(misfits)}. The images may have been "
+            "resized. Use the originals, mend those rows or, where each image is one sign, use --crop none."
+        )
+
+
+def _skipped(bad: Sequence[str], listing: Listing) -> list[str]:
+    kinds = (
+        ("Unreadable or missing images", bad),
+        ("Files that cannot be used", listing.unusable),
+        ("Frames without a box" if listing.of_frames else "Images without a label", listing.unlabelled),
+    )
+    return [f"{kind} were skipped ({len(files)}): {some(files, 3)}." for kind, files in kinds if files]
+
+
+def _uncropped_scenes(signs: Sequence[_Sign]) -> list[str]:
+    shares = [
+        (corners[2] - corners[0]) * (corners[3] - corners[1]) / (sign.photo_size[0] * sign.photo_size[1])
+        for sign in signs
+        if sign.entry.box and (corners := sign.entry.box.if_it_fits(sign.photo_size))
+    ]
+    if not shares or np.median(shares) >= _LEAST_SHARE_OF_A_CROP:
+        return []
+    return [f"A typical box covers only {np.median(shares):.1%} of its image. To test the signs, pass --crop roi."]

@@ -40,12 +40,16 @@ class Dataset:
     class_ids: Sequence[int] | None = None  # where the data numbers its classes
     factors: dict[str, np.ndarray] = field(default_factory=dict)  # from 0; they span a grid, so pairs can be drawn
     attributes: dict[str, np.ndarray] = field(default_factory=dict)  # further labels, which span no grid
+    columns: dict[str, np.ndarray] = field(default_factory=dict)  # a table's extra ones, as text; "" where missing
+    measures: np.ndarray | None = None  # N×4, as `measures.measure` gives them; NaN where not yet measured
     origin: Origin | None = None
     masks: np.ndarray | None = None  # N×H×W/8: the sign's face, as packed bits
     rois: np.ndarray | None = None  # N×4: left, top, right, bottom; negative where missing or not fitting
     crop: bool = False  # to the ROI
     size: Size | None = None  # at which a model without a size of its own sees it
     has_splits: bool = True
+    grouped_by_frame: bool = False  # a group is the signs of one photo; which photos show the same sign is unknown
+    label_files: Sequence[str] = ()  # the tables or annotation files that gave the labels
     fingerprints: np.ndarray | None = None  # equal for images with the same pixels
     bad_files: Sequence[str] = ()  # each with its fault
     unlabelled_files: Sequence[str] = ()
@@ -66,6 +70,11 @@ class Dataset:
         """One fixed camera before one scene, so that the test images vary no more than the training images."""
         return self.layout == "rendered"
 
+    @property
+    def groups_known(self) -> bool:
+        """Whether the data says which test images show the same physical sign."""
+        return not self.grouped_by_frame and bool((self.groups[self.indices("test")] != NO_GROUP).all())
+
     def indices(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.splits == split)
 
@@ -73,12 +82,16 @@ class Dataset:
         """Groups, in which an image of unknown group is alone."""
         return np.where(self.groups == NO_GROUP, self.groups.max() + 1 + np.arange(len(self)), self.groups)
 
+    def sign(self, index: int) -> Image.Image:
+        """What a model is given, before any resizing: the photo, or its ROI where the dataset is cropped."""
+        return self._cropped(self.read(index), index)
+
     def pixels(self, indices: Sequence[int] | np.ndarray, size: Size, resize: Framing | str = "bilinear") -> np.ndarray:
         """N×H×W×3 bytes."""
         framing = Framing(resize) if isinstance(resize, str) else resize
         pixels = np.empty((len(indices), *size, 3), np.uint8)
         for row, index in enumerate(indices):
-            pixels[row] = np.asarray(framing.image(self._cropped(self.read(index), index), size))
+            pixels[row] = np.asarray(framing.image(self.sign(index), size))
         return pixels
 
     def regions(self, indices: Sequence[int] | np.ndarray, size: Size, framing: Framing | None = None) -> np.ndarray:
@@ -108,11 +121,12 @@ class Dataset:
             "source": self.source,
             "layout": self.layout,
             "sha256": self.digest,
-            "synthetic": self.rendered or self.layout in BENCHMARKS[:-1],
+            "synthetic": self.rendered or (self.layout in BENCHMARKS and self.layout != "CelebA"),
             "preset": self.origin and self.origin.recipe["preset"],
             "crop": "roi" if self.crop else "none",
             "images": {split: len(self.indices(split)) for split in SPLITS},
-            "groups_known": bool((self.groups[self.indices("test")] != NO_GROUP).all()),
+            "groups_known": self.groups_known,
+            "label_files": list(self.label_files[:100]),
             "skipped_bad": len(self.bad_files),
             "skipped_unlabelled": len(self.unlabelled_files),
             "bad_files": list(self.bad_files[:100]),

@@ -1,38 +1,53 @@
-"""CSV files that give each image a label, and perhaps a split, a group and an ROI."""
+"""CSV files that give each image a label, and perhaps a split, a group, a box and columns of the user's own."""
 
-import os
 import re
-from pathlib import Path, PurePath
+from pathlib import Path
 
-from robustsign.core.errors import InputError, some
-from robustsign.core.text import read_rows, whole_number
+from robustsign.core.errors import InputError
+from robustsign.core.text import decimal_number, name_key, read_rows, whole_number
+from robustsign.data.boxes import Box
 from robustsign.data.labels import split_named
 from robustsign.data.listing import Entry
-from robustsign.data.source import Source
+from robustsign.data.photos import upright_size
 
 _COLUMNS = {  # each with its spellings, best first
     "path": ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imagefile", "img"),
     "label": ("classid", "label", "labelid", "class", "classname", "labelname", "category", "target"),
     "split": ("split", "subset", "set"),
     "group": ("group", "groupid", "track", "trackid"),
-    **{name: (name,) for name in ("width", "height", "roix1", "roiy1", "roix2", "roiy2")},
+    "width": ("width",),
+    "height": ("height",),
 }
-_GEOMETRY = tuple(_COLUMNS)[4:]
+_CORNERS = ("left", "top", "right", "bottom")
+_ROI = ("roix1", "roiy1", "roix2", "roiy2")
+_BOX_SPELLINGS = (_ROI, ("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"), _CORNERS)
+_OF_OUR_OUTCOMES = {"model", "condition", "predicted"}
+_MOST_TITLE_ROWS, _SIZES_COMPARED = 20, 100
 
 
 class NoLabelsError(InputError):
     """A CSV file is not a table of labels."""
 
 
+class OutcomesError(NoLabelsError):
+    """A CSV file holds robustsign's own results, whose columns `file` and `label` only look like labels."""
+
+
 def read_table(path: Path) -> list[Entry]:
+    """The paths are as the table writes them."""
     rows = read_rows(path)
-    headers = ((index, _columns(row)) for index, (_, row) in enumerate(rows[:20]))
+    headers = ((index, _columns(row)) for index, (_, row) in enumerate(rows[:_MOST_TITLE_ROWS]))
     start, columns = next((found for found in headers if {"path", "label"} <= found[1].keys()), (0, {}))
     if not columns:
         raise NoLabelsError(
             f"{path} has no header with a column of images (path or Filename) and one of labels (label or ClassId)."
         )
     header, entries = rows[start][1], []
+    keys = [_key(cell) for cell in header]
+    if set(keys) >= _OF_OUR_OUTCOMES:
+        raise OutcomesError(f"{path} holds the outcomes of a run, not labels. Give --data the images or their table.")
+    extra = {name_key(cell): index for index, cell in enumerate(header) if cell and index not in columns.values()}
+    has_roi = set(keys) >= set(_ROI)
     for line, row in rows[start + 1 :]:
         if row == header:
             continue
@@ -40,66 +55,51 @@ def read_table(path: Path) -> list[Entry]:
             raise InputError(
                 f"{path}, line {line}, has more cells than the header. Quote cells that hold the separator."
             )
-        cells = {name: row[index] if index < len(row) else "" for name, index in columns.items()}
-        entries.append(_entry(cells, f"{path}, line {line},"))
+        row = row + [""] * (len(header) - len(row))
+        entry = _entry({name: row[index] for name, index in columns.items()}, has_roi, f"{path}, line {line},")
+        entry.columns, entry.table = {name: row[index] for name, index in extra.items()}, path
+        entries.append(entry)
     return entries
 
 
+def mend_swapped_axes(entries: list[Entry]) -> None:
+    """Some sets swap width with height, and x with y, in every row. Only oblong images show it."""
+    rois = [(entry, entry.box) for entry in entries if entry.box and entry.box.is_roi]
+    oblong = sorted((entry.path, box.photo_size) for entry, box in rois if len(set(box.photo_size)) == 2)
+    sizes = [(stated, upright_size(Path(path))) for path, stated in oblong[:: len(oblong) // _SIZES_COMPARED + 1]]
+    if sum(stated[::-1] == actual for stated, actual in sizes) > sum(stated == actual for stated, actual in sizes):
+        for entry, box in rois:
+            entry.box = box.transposed()
+
+
+def _key(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.lower())
+
+
 def _columns(row: list[str]) -> dict[str, int]:
-    keys = [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
+    keys = [_key(cell) for cell in row]
     found = {name: [keys.index(word) for word in words if word in keys] for name, words in _COLUMNS.items()}
-    return {name: indices[0] for name, indices in found.items() if indices}
+    box = next((words for words in _BOX_SPELLINGS if set(words) <= set(keys)), ())
+    corners = {name: keys.index(word) for name, word in zip(_CORNERS, box, strict=False)}
+    return {name: indices[0] for name, indices in found.items() if indices} | corners
 
 
-def _entry(cells: dict[str, str], where: str) -> Entry:
+def _entry(cells: dict[str, str], has_roi: bool, where: str) -> Entry:
     for name in ("path", "label", "split"):
         if cells.get(name) == "":
             raise InputError(f"{where} has no {name}.")
     split = split_named(cells.get("split", ""))
     if "split" in cells and split is None:
         raise InputError(f"{where} has the split '{cells['split']}'. Use train, val or test.")
-    # Without columns for width and height, an ROI is checked against the image alone.
-    numbers = [whole_number(cells.get(name, "" if name.startswith("roi") else "0")) for name in _GEOMETRY]
-    geometry = None if None in numbers else tuple(number or 0 for number in numbers)
-    return Entry(cells["path"].replace("\\", "/"), cells["label"], split, cells.get("group") or None, geometry)
+    return Entry(cells["path"], cells["label"], split, cells.get("group") or None, _box(cells, has_roi))
 
 
-def located(table: Path, entries: list[Entry], source: Source) -> list[Entry]:
-    """Resolve a table's paths, and take the split from the folder or the table's name if it gives none."""
-    if not entries:
-        return []
-    base, named_split = _base_folder(table, entries, source), split_named(table.stem)
-    if base is None:
-        raise InputError(f"None of the images that {table} lists was found, such as {entries[0].path}.")
-    for entry in entries:
-        entry.path = source.find(base / entry.path) or os.path.normpath(base / entry.path)
-        entry.split = (
-            entry.split or (table.parent.is_relative_to(source.root) and named_split) or source.place(entry.path)[0]
-        )
-    folders = {PurePath(entry.path).parent for entry in entries}
-    source.described_folders |= folders
-    if folders == {table.parent}:
-        source.described_parents.add(table.parent.parent)
-    return entries
-
-
-def _base_folder(table: Path, entries: list[Entry], source: Source) -> Path | None:
-    """Where a table's paths start: beside it, at the top, or in the one folder that holds those files."""
-    sample = [entry.path for entry in entries[:: len(entries) // 20 + 1]]
-
-    def found_in(folder: Path) -> int:
-        return sum(source.find(folder / path) is not None for path in sample)
-
-    for folder in (table.parent, source.root, table.parent.parent):
-        if found_in(folder):
-            return folder
-    candidates = {folder for leaf in source.folders for folder in (leaf, leaf.parent)}
-    counts = {folder: found_in(folder) for folder in sorted(candidates)}
-    best = [folder for folder, count in counts.items() if count and count == max(counts.values())]
-    near = [folder for folder in best if folder.is_relative_to(table.parent)] or best
-    fitting = [folder for folder in near if source.place(str(folder / "image"))[0] == split_named(table.stem)] or near
-    if len(fitting) > 1:
-        raise InputError(
-            f"The files that {table} lists are in several folders: {some(fitting)}. Give fuller paths in it."
-        )
-    return fitting[0] if fitting else None
+def _box(cells: dict[str, str], has_roi: bool) -> Box | None:
+    texts = [cells.get(name, "") for name in _CORNERS]
+    corners = tuple(number for number in map(decimal_number, texts) if number is not None)
+    if len(corners) < len(_CORNERS):
+        return None
+    # Without columns for width and height, a box is checked against the image alone.
+    width, height = (whole_number(cells.get(name, "0")) for name in ("width", "height"))
+    is_roi = has_roi and None not in (width, height, *map(whole_number, texts))
+    return Box(corners, (width or 0, height or 0), is_roi=is_roi)

@@ -7,7 +7,7 @@ import numpy as np
 from robustsign.core.errors import InputError, some
 from robustsign.core.text import name_key, whole_number
 
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -49,7 +49,7 @@ def split_named(name: str) -> str | None:
     """The split that a folder or file is named for: `Train`, `Final_Test`, `GT-final_test`, `val_images`."""
     fillers = {"gt", "gtsrb", "final", "set", "data", "images", "labels", "split", ""}
     words = [word for word in name_key(name).split("_") if word not in fillers]
-    return _SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
+    return SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
 
 
 def settle_splits(given: Sequence[str | None]) -> tuple[np.ndarray, list[str]]:

@@ -1,6 +1,5 @@
 """Opens whatever `--data` names."""
 
-import hashlib
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from robustsign.core.errors import InputError, some
+from robustsign.core.text import refuse_lfs_pointer
 from robustsign.data import gtsrb, sprites
 from robustsign.data.checking import checked
 from robustsign.data.dataset import NO_GROUP, Dataset
@@ -22,35 +22,26 @@ def open_dataset(source: str | Path, crop: str = "none", skip_bad: bool = False,
     path = Path(source).expanduser()
     if source == "gtsrb" and not path.exists():
         path = gtsrb.download()
-    dataset = sprites.generated_sprites() if source == "sprites" and not path.exists() else _open(path, skip_bad)
+    is_generated = source == "sprites" and not path.exists()
+    dataset = sprites.generated_sprites() if is_generated else _open(path, crop == "roi", skip_bad)
+    if crop == "roi" and not dataset.crop:
+        raise InputError(f"--crop roi needs the columns Roi.X1, Roi.Y1, Roi.X2 and Roi.Y2, and {path} has none.")
     dataset = sprites.as_variant(dataset, variant) if variant else dataset
     dataset = replace(dataset, source=str(path), notes=[*dataset.notes, *_leaks(dataset)])
     for note in dataset.notes:
         log.warning("%s", note)
-    return _cropped(dataset) if crop == "roi" else dataset
+    return dataset
 
 
-def _open(path: Path, skip_bad: bool) -> Dataset:
+def _open(path: Path, crop: bool, skip_bad: bool) -> Dataset:
     if not path.exists():
         raise InputError(f"There is no dataset at {path}.")
+    refuse_lfs_pointer(path)
     source = Source(path)
     for layout in LAYOUTS:
         if (found := layout.find(source)) is not None:
-            return checked(found, skip_bad) if isinstance(found, Listing) else found
+            return checked(found, crop, skip_bad) if isinstance(found, Listing) else found
     raise InputError(f"{path} is not a folder, a CSV file or an npz file. If it is an archive, unpack it first.")
-
-
-def _cropped(dataset: Dataset) -> Dataset:
-    if dataset.rois is None:
-        raise InputError(
-            f"--crop roi needs the columns Roi.X1, Roi.Y1, Roi.X2 and Roi.Y2, and {dataset.source} has none."
-        )
-    if misfits := [dataset.files[index] for index in np.flatnonzero(dataset.rois[:, 0] < 0).tolist()]:
-        raise InputError(
-            f"The stated size or ROI is missing or does not fit the image: {some(misfits)}. "
-            "The images may have been resized. Use the originals, or --crop none."
-        )
-    return replace(dataset, crop=True, size=None, digest=hashlib.sha256(f"{dataset.digest} roi".encode()).hexdigest())
 
 
 def _leaks(dataset: Dataset) -> list[str]:

@@ -7,9 +7,13 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 from robustsign.data.labels import split_named
-from robustsign.data.photos import SUFFIXES
+from robustsign.data.photos import SUFFIXES, upright_size
 
-_NOT_SAMPLES = {"meta", "__macosx"}  # Kaggle's drawings, and what macOS adds to archives
+_NOT_SAMPLES = {"meta", "__macosx", "lost+found"}  # Kaggle's drawings, and what operating systems add
+_MADE_BY_A_RUN = {
+    *("examples", "pictures", "failures", "contact-sheet.png", "models", "encoders"),
+    *("checkpoints", "superseded", "studies", "trials", "exports", "results.csv", "rejection.csv", "envelope.csv"),
+}
 
 
 class Source:
@@ -17,61 +21,85 @@ class Source:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.suffix = "" if path.is_dir() else path.suffix.lower()
-        self.root = Path(os.path.normpath((path if path.is_dir() else path.parent).absolute()))
-        self.described_folders: set[PurePath] = set()  # that hold images which a table lists
-        self.described_parents: set[PurePath] = set()  # of folders that hold a table of their own
+        self.is_folder = path.is_dir()
+        self.suffix = "" if self.is_folder else path.suffix.lower()
+        self.root = Path(os.path.normpath((path if self.is_folder else path.parent).absolute()))
+        self.in_run_folders: list[str] = []  # photos that the walk passed over
 
     @cached_property
-    def _files(self) -> list[str]:
-        return list(_walk(self.root))
+    def files(self) -> list[str]:
+        return list(self._walk())
 
     @cached_property
     def images(self) -> list[str]:
-        return [file for file in self._files if PurePath(file).suffix.lower() in SUFFIXES]
-
-    @cached_property
-    def tables(self) -> list[Path]:
-        tables = [Path(file) for file in self._files if file.lower().endswith((".csv", ".tsv"))]
-        return [table for table in tables if table.stem.lower() not in _NOT_SAMPLES]
-
-    @cached_property
-    def by_spelling(self) -> dict[str, str]:
-        return {_spelling(image): image for image in self.images}
+        """Arrays count only where there are no photos, as beside photos they are more likely their features."""
+        return [file for file in self.files if _is_photo(file)] or [str(file) for file in self._with_suffix(".npy")]
 
     @cached_property
     def folders(self) -> list[Path]:
         return sorted({Path(image).parent for image in self.images})
 
+    def candidates(self, *suffixes: str) -> list[Path]:
+        """The files that might hold the labels: the one that was named, or else all with one of these suffixes."""
+        if not self.is_folder:
+            return [self.root / self.path.name] if self.suffix in suffixes else []
+        return [file for file in self._with_suffix(*suffixes) if file.stem.lower() not in _NOT_SAMPLES]
+
     def find(self, path: Path) -> str | None:
         """The file, also under other letter case or accents, as Windows and macOS would find it."""
         plain = os.path.normpath(path)
-        return plain if Path(plain).is_file() else self.by_spelling.get(_spelling(plain))
+        return plain if Path(plain).is_file() else self._by_spelling.get(_spelling(plain))
 
     def place(self, path: str) -> tuple[str | None, list[str]]:
-        """The split that a file lies in, and the folders between that split's and the file."""
+        """The split that a file lies in, and the folders below that split's that could name its class."""
         inside = PurePath(path).is_relative_to(self.root)
         folders = list(PurePath(path).relative_to(self.root).parts[:-1]) if inside else []
+        split = None
         for depth in reversed(range(len(folders))):
             if split := split_named(folders[depth]):
-                return split, folders[depth + 1 :]
-        return None, folders
+                folders = folders[depth + 1 :]
+                break
+        return split, [folder for folder in folders if folder.lower() != "images"]
+
+    def _walk(self) -> Iterator[str]:
+        for folder, subfolders, files in os.walk(self.root, onerror=_raise, followlinks=True):
+            here = Path(folder)
+            is_run = ".lock" in files or {"outcomes.csv", "results.json"} <= set(files)
+            ignored = _MADE_BY_A_RUN if is_run else ()
+            paths = [
+                str(here / name) for name in sorted(files) if not name.startswith((".", "~$")) and name not in ignored
+            ]
+            if is_run and here != self.root and not split_named(here.name):
+                self.in_run_folders += filter(_is_photo, paths)
+                subfolders.clear()
+                continue
+            ancestors = {path.resolve() for path in (here, *here.parents)} if subfolders else set()
+            subfolders[:] = sorted(
+                name
+                for name in subfolders
+                if not name.startswith(".")
+                and name.lower() not in (*_NOT_SAMPLES, *ignored)
+                and (here / name).resolve() not in ancestors  # a link back up would never end
+            )
+            yield from paths
+
+    def _with_suffix(self, *suffixes: str) -> list[Path]:
+        return [Path(file) for file in self.files if file.lower().endswith(suffixes)]
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, str]:
+        return {_spelling(image): image for image in self.images}
+
+
+def _is_photo(file: str) -> bool:
+    suffix = PurePath(file).suffix.lower()
+    return suffix in SUFFIXES or (not suffix and Path(file).is_file() and upright_size(Path(file)) is not None)
 
 
 def _spelling(path: str) -> str:
     return unicodedata.normalize("NFC", path).casefold()
 
 
-def _walk(root: Path) -> Iterator[str]:
-    for folder, subfolders, files in os.walk(root, followlinks=True):
-        here = Path(folder)
-        ancestors = {path.resolve() for path in (here, *here.parents)} if subfolders else set()
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not name.startswith(".")
-            and name.lower() not in _NOT_SAMPLES
-            and (here / name).resolve() not in ancestors  # a link back up would never end
-            and not any((here / name / own).exists() for own in (".lock", "outcomes.csv"))  # one of our own run folders
-        )
-        yield from (str(here / name) for name in sorted(files) if not name.startswith((".", "~$")))
+def _raise(error: OSError) -> None:
+    """A folder that cannot be listed would otherwise count as empty."""
+    raise error

@@ -1,53 +1,84 @@
 """A folder of photos that are labelled by its CSV files or by its subfolders, as GTSRB's are."""
 
+import re
 from pathlib import Path, PurePath
 
-from robustsign.core.errors import InputError
+from robustsign.core.errors import InputError, some
 from robustsign.core.text import name_key, whole_number
-from robustsign.data.label_tables import NoLabelsError, located, read_table
-from robustsign.data.listing import Entry, Listing, without_repeats
+from robustsign.data.label_tables import NoLabelsError, OutcomesError, mend_swapped_axes, read_table
+from robustsign.data.labels import label_key
+from robustsign.data.listing import Entry, Listing
+from robustsign.data.locating import located
+from robustsign.data.photos import UNSUPPORTED_SUFFIXES, unsupported
 from robustsign.data.source import Source
+
+_NAME_OF_LABELS = re.compile(r"label|truth|annot|class|train|val|test|data|manifest|(?<![a-z])gt(?![a-z])", re.I)
+_NAME_OF_ANSWERS = re.compile(r"pred|result|output|outcome|answer|submission", re.I)
+_NOTES_AND_CLUTTER = {
+    *(".csv", ".tsv", ".txt", ".json", ".xml", ".yaml", ".yml", ".toml", ".md", ".html", ".log"),
+    *(".db", ".ini", ".xmp", ".sqlite", ".py"),
+}
 
 
 def find(source: Source) -> Listing | None:
-    if not source.path.is_dir():
+    if not source.is_folder:
         return None
-    root = source.root
-    entries, refusals = [], []
-    for table in [*source.tables, *_test_labels_above(source)]:
-        try:
-            entries += located(table, read_table(table), source)
-        except NoLabelsError as refusal:
-            refusals.append(str(refusal))
-    layout = "CSV labels" if entries else "class folders"
-    entries = without_repeats(entries)
-    listed, splits_in_tables = {entry.path for entry in entries}, {entry.split for entry in entries}
-    unlabelled, in_folders = [], []
-    for image in source.images:
-        if image not in listed:
-            split, folders = source.place(image)
-            classes = [folder for folder in folders if folder.lower() != "images"]
-            covered = split in splits_in_tables or (split is None and bool(entries))
-            # GTSRB's numbered folders need no table, even where their neighbours have one.
-            if classes and (not covered or (whole_number(classes[-1]) is not None and _no_table_beside(image, source))):
-                in_folders.append((Entry(image, classes[0], split), classes))
-            else:
-                unlabelled.append(image)
-    entries += _label_by_folder(in_folders)
+    tables, refusals = _read_tables(source)
+    listed = [entry for entries in tables.values() for entry in entries]
+    mend_swapped_axes(listed)
+    in_folders, unlabelled = _not_listed(source, tables)
+    entries = listed + in_folders
+    unusable = _passed_over(source, entries)
     if not entries:
+        reasons = " ".join([*refusals[:1], *(f"{reason}." for reason in unusable[:1])])
         raise InputError(
-            f"Found no labelled images in {root} ({len(source.images)} images in all). {' '.join(refusals[:1])} "
+            f"Found no labelled images in {source.root} ({len(source.images)} images in all). {reasons} "
             "Put each class in a folder of its own, or add a CSV file with the columns path and label."
         )
-    notes = [f"{refusal} The folder names are used as labels." for refusal in refusals[:1] if not listed]
-    return Listing(root, layout, entries, unlabelled, notes)
+    notes = [note for table, own in tables.items() for note in _compared_with_folders(table, own, source)]
+    if refusals and not listed:
+        notes.append(f"{refusals[0]} The folder names are used as labels.")
+    return Listing(source.root, "CSV labels" if listed else "class folders", entries, unlabelled, unusable, notes)
 
 
-def _no_table_beside(image: str, source: Source) -> bool:
-    return (
-        PurePath(image).parent not in source.described_folders
-        and PurePath(image).parent.parent in source.described_parents
-    )
+def _read_tables(source: Source) -> tuple[dict[Path, list[Entry]], list[str]]:
+    """The rows of each table of labels, and why the other CSV files are none."""
+    tables, refusals = {}, []
+    for table in [*source.candidates(".csv", ".tsv"), *_test_labels_above(source)]:
+        try:
+            tables[table] = located(table, read_table(table), source)
+        except OutcomesError:
+            continue
+        except NoLabelsError as refusal:
+            refusals.append(str(refusal))
+    return tables, refusals
+
+
+def _test_labels_above(source: Source) -> list[Path]:
+    """GTSRB's test labels are a separate download, which often ends up above the images."""
+    holds_test_images = any("final_test" in map(name_key, folder.parts[-2:]) for folder in source.folders)
+    above = [folder / "GT-final_test.csv" for folder in source.root.parents[:3]]
+    return [table for table in above if table.is_file()][:1] if holds_test_images else []
+
+
+def _not_listed(source: Source, tables: dict[Path, list[Entry]]) -> tuple[list[Entry], list[str]]:
+    """Of the images that no table lists: those that their folders label, and those without a label."""
+    listed = {entry.path for entries in tables.values() for entry in entries}
+    splits_in_tables = {entry.split for entries in tables.values() for entry in entries}
+    folders_of = {table: {PurePath(entry.path).parent for entry in entries} for table, entries in tables.items()}
+    described = {folder for folders in folders_of.values() for folder in folders}
+    with_a_table_per_class = {table.parent.parent for table, folders in folders_of.items() if folders == {table.parent}}
+    in_folders, unlabelled = [], []
+    for image in (image for image in source.images if image not in listed):
+        (split, classes), folder = source.place(image), PurePath(image).parent
+        is_covered = split in splits_in_tables or (split is None and bool(listed))
+        # GTSRB's numbered folders need no table, even where their neighbours have one.
+        lacks_its_table = folder not in described and folder.parent in with_a_table_per_class
+        if classes and (not is_covered or (lacks_its_table and whole_number(classes[-1]) is not None)):
+            in_folders.append((Entry(image, classes[0], split), classes))
+        else:
+            unlabelled.append(image)
+    return _label_by_folder(in_folders), unlabelled
 
 
 def _label_by_folder(found: list[tuple[Entry, list[str]]]) -> list[Entry]:
@@ -60,8 +91,38 @@ def _label_by_folder(found: list[tuple[Entry, list[str]]]) -> list[Entry]:
     return [entry for entry, _ in found]
 
 
-def _test_labels_above(source: Source) -> list[Path]:
-    """GTSRB's test labels are a separate download, which often ends up above the images."""
-    holds_test_images = any("final_test" in map(name_key, folder.parts[-2:]) for folder in source.folders)
-    above = [folder / "GT-final_test.csv" for folder in source.root.parents[:3]]
-    return [table for table in above if table.is_file()][:1] if holds_test_images else []
+def _compared_with_folders(table: Path, entries: list[Entry], source: Source) -> list[str]:
+    """A stray table, such as a model's answers, must not replace the labels of class folders unnoticed."""
+    labels = {label_key(label) for label in {entry.label for entry in entries}}
+    are_numbers = all(label.isdecimal() for label in labels)
+    contradicted, other_folders = [], set()
+    for entry in entries:
+        folders = [label_key(folder) for folder in source.place(entry.path)[1]]
+        if folders and label_key(entry.label) not in folders:
+            other_folders.add(folders[-1])
+            if any(folder in labels or (are_numbers and folder.isdecimal()) for folder in folders):
+                contradicted.append(f"{PurePath(entry.path).relative_to(source.root)} as '{entry.label}'")
+    is_named_as_labels = _NAME_OF_LABELS.search(table.stem) and not _NAME_OF_ANSWERS.search(table.stem)
+    if contradicted:
+        conflict = (
+            f"{table} labels {len(contradicted)} images otherwise than their folders do: {some(contradicted, 2)}."
+        )
+        if not is_named_as_labels:
+            raise InputError(f"{conflict} If it holds the labels, give it to --data. If not, move it away.")
+        return [f"{conflict} The table is followed."]
+    if len(other_folders) > 1 and not is_named_as_labels:
+        return [f"The labels are taken from {table}, and not from the names of the folders."]
+    return []
+
+
+def _passed_over(source: Source, entries: list[Entry]) -> list[str]:
+    """Images in formats that are not read, and any other file that lies among a class's images."""
+    known = {*source.images, *(entry.path for entry in entries)}
+    class_folders = {PurePath(entry.path).parent for entry in entries if entry.table is None}
+    reasons = [f"{file} lies in a run folder" for file in source.in_run_folders if file not in known]
+    for file in (Path(file) for file in source.files if file not in known):
+        if file.suffix.lower() in UNSUPPORTED_SUFFIXES:
+            reasons.append(unsupported(file))
+        elif file.parent in class_folders and file.suffix.lower() not in _NOTES_AND_CLUTTER:
+            reasons.append(f"{file} is in no known image format")
+    return reasons

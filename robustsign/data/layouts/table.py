@@ -1,8 +1,9 @@
 """A CSV file of paths and labels."""
 
 from robustsign.core.errors import InputError
-from robustsign.data.label_tables import located, read_table
-from robustsign.data.listing import Listing, without_repeats
+from robustsign.data.label_tables import mend_swapped_axes, read_table
+from robustsign.data.listing import Listing
+from robustsign.data.locating import located
 from robustsign.data.source import Source
 
 
@@ -13,4 +14,5 @@ def find(source: Source) -> Listing | None:
     entries = located(table, read_table(table), source)
     if not entries:
         raise InputError(f"{table} lists no images under its header.")
-    return Listing(source.root, "CSV of paths and labels", without_repeats(entries))
+    mend_swapped_axes(entries)
+    return Listing(source.root, "CSV of paths and labels", entries)

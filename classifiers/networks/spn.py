@@ -51,7 +51,7 @@ class _Level(nn.Module):
         rows = [torch.zeros_like(latents[:1])]
         if len(self.variables):
             leaves = (latents.index_select(0, self.variables) - self.means).square() * self.precisions + self.log_peaks
-            rows.append(leaves if observed is None else leaves * observed[self.variables, None])
+            rows.append(leaves if observed is None else leaves.where(observed[self.variables, None].bool(), 0))
         if len(self.factors):
             rows.append(functional.embedding(self.factors, below).sum(0))
         if len(self.terms):

@@ -14,7 +14,7 @@ _ATTEMPTS = 1000  # at one pair
 def draw_pairs(
     dataset: Dataset, indices: np.ndarray, count: int, seed: int, several: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """count×2 positions in `indices`, and count×factors booleans that say what differs in each pair.
+    """Draws pairs. Returns count×2 positions in `indices`, and count×factors booleans that say what differs in each.
 
     One factor differs or, with `several`, a random number of them. Without factors, a pair is two
     frames of one physical sign, or else two images of one class.
@@ -23,7 +23,7 @@ def draw_pairs(
     if not dataset.factors:
         groups = dataset.groups[indices]
         tracks = [pool for pool in alike(np.stack([groups, labels], 1)) if groups[pool[0]] != NO_GROUP]
-        turns = _going_round(tracks or alike(labels[:, None]), rng, dataset)
+        turns = _in_turn(tracks or alike(labels[:, None]), rng, dataset)
         return np.array([rng.choice(next(turns), 2, replace=False) for _ in range(count)]), np.zeros((count, 0), bool)
     factors = np.stack([values[indices] for values in dataset.factors.values()], 1)
     numbers = range(factors.shape[1])
@@ -32,7 +32,7 @@ def draw_pairs(
         changes = [by_size[size][rng.integers(len(by_size[size]))] for size in rng.integers(len(numbers), size=count)]
     else:
         changes = [(pair % len(numbers),) for pair in range(count)]
-    pools = {c: _going_round(alike(np.delete(factors, c, 1)), rng, dataset) for c in dict.fromkeys(changes)}
+    pools = {c: _in_turn(alike(np.delete(factors, c, 1)), rng, dataset) for c in dict.fromkeys(changes)}
 
     def differing_in(change: tuple[int, ...]) -> np.ndarray:
         for _ in range(_ATTEMPTS):
@@ -45,8 +45,8 @@ def draw_pairs(
     return pairs, factors[pairs[:, 0]] != factors[pairs[:, 1]]
 
 
-def _going_round(pools: list[np.ndarray], rng: np.random.Generator, dataset: Dataset) -> Iterator[np.ndarray]:
-    """Taking the pools in turn spreads few pairs over all signs."""
+def _in_turn(pools: list[np.ndarray], rng: np.random.Generator, dataset: Dataset) -> Iterator[np.ndarray]:
+    """The pools in a random order, again and again. Taking them in turn spreads few pairs over all signs."""
     if not pools:
         raise _no_pairs(dataset)
     return cycle([pools[index] for index in rng.permutation(len(pools))])

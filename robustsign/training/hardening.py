@@ -21,9 +21,10 @@ def supervision(settings: HardeningSettings) -> str:
 
 
 def disturbed(model: Scorer, images: Tensor, labels: Tensor, settings: HardeningSettings, done: float) -> Tensor:
-    """The second half is varied. Then each image gets noise, a sticker, two masks or nothing.
+    """Disturbed views of a batch. Each image gets adversarial noise, a sticker, two masks or nothing.
 
-    The first half keeps its colour and pose, so that a decoder can be asked for the clean image.
+    Before that, the second half is recropped, refiltered and shadowed. The first half keeps its colour and pose,
+    so that a decoder can be asked for the clean image.
     """
     half = len(images) // 2
     varied = recropped(images[half:])
@@ -54,12 +55,14 @@ def _refiltered(images: Tensor) -> Tensor:
     kernels[..., 1, 1] = torch.randn_like(kernels[..., 1, 1])
     stacked = functional.pad(images, (1,) * 4, "replicate").reshape(1, -1, height + 2, width + 2)
     filtered = functional.conv2d(stacked, kernels.flatten(0, 1), groups=count).view(images.shape)
-    mixed = _like(images, _like(images, filtered).lerp(images, torch.rand_like(images[:, :1, :1, :1]) * 0.7))
+    mixed = _matched_to(
+        images, _matched_to(images, filtered).lerp(images, torch.rand_like(images[:, :1, :1, :1]) * 0.7)
+    )
     return mixed.clamp(0, 1)
 
 
-def _like(original: Tensor, images: Tensor) -> Tensor:
-    """With the original's mean colour and spread."""
+def _matched_to(original: Tensor, images: Tensor) -> Tensor:
+    """`images`, shifted and scaled to the mean colour and the spread of `original`."""
     centred, own = (each - each.mean((2, 3), True) for each in (images, original))
     spread, wanted = (each.square().mean((1, 2, 3), True).sqrt() for each in (centred, own))
     return original - own + centred * wanted / (spread + 1e-6)
@@ -70,7 +73,7 @@ def _shadowed(images: Tensor) -> Tensor:
     angle, offset, breadth, depth = torch.rand(4, len(images), 1, 1, 1, device=images.device)
     line = torch.linspace(-1, 1, images.shape[-1], device=images.device)
     across = line * (torch.pi * angle).cos() + line[:, None] * (torch.pi * angle).sin() + 2 * offset - 1
-    return images * (1 - 0.6 * depth * (across.abs() < breadth))
+    return torch.where(across.abs() < breadth, images * (1 - 0.6 * depth), images)
 
 
 def _worst_masked(model: Scorer, images: Tensor, labels: Tensor, settings: HardeningSettings) -> Tensor:

@@ -18,7 +18,7 @@ ENCODER = "the encoder"  # whichever the settings name
 
 
 def train_models(run: Run, names: Sequence[str], data: TrainingSet, settings: Settings) -> dict[str, str]:
-    """One that diverges does not stop the others. Returns what went wrong, by name."""
+    """Trains those that are not up to date. One that diverges does not stop the others: its message is returned."""
     pending = [
         name
         for name in names

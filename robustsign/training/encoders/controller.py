@@ -19,15 +19,17 @@ class BetaController(nn.Module):
         self.register_buffer("integral", torch.tensor(max(0.0, 1 - beta_min)))  # β starts at a plain VAE's 1
 
     def forward(self, error: Tensor) -> Tensor:
-        """One step, for an error of target minus KL."""
+        """Takes one step and returns β. `error` is the target minus the KL."""
         proportional = _PROPORTIONAL_GAIN * torch.sigmoid(-error)
         # The original freezes the integral whenever β is at its floor, which can lock it there.
         pushes_into_floor = (proportional + self.integral <= 0) & (error > 0)
-        self.integral -= self.integral_gain * error * ~pushes_into_floor
+        self.integral -= self.integral_gain * error.masked_fill(pushes_into_floor, 0)
         return self.beta_min + (proportional + self.integral).clamp(min=0)
 
 
 class ControlVae(Vae):
+    """A VAE whose KL is steered from `kl_start` to `kl_target`."""
+
     logged: tuple[str, ...] = (*Vae.logged, "beta")
 
     def __init__(self, data: TrainingSet, settings: EncoderSettings, seed: int) -> None:

@@ -14,7 +14,7 @@ from robustsign.training.encoders.vae import Posterior, Vae
 
 
 class Discriminator(nn.Module):
-    """Its output is the log odds that a code is real, and not shuffled latent by latent."""
+    """Gives the log odds that a code is real, and not shuffled latent by latent."""
 
     def __init__(self, latents: int, width: int) -> None:
         super().__init__()
@@ -29,19 +29,19 @@ class Discriminator(nn.Module):
         return self.output(codes)[:, 0]
 
     def total_correlation(self, codes: Tensor) -> Tensor:
-        """Its gradient reaches the codes alone."""
+        """The estimate of the total correlation, whose gradient reaches the codes and not the discriminator."""
         frozen = {name: parameter.detach() for name, parameter in self.named_parameters()}
         return torch.func.functional_call(self, frozen, codes).mean()
 
     def loss(self, codes: Tensor) -> Tensor:
-        """Its gradient reaches the discriminator alone."""
+        """The discriminator's own loss, whose gradient does not reach the codes."""
         real = codes.detach()
         odds = self(torch.cat([real, real.gather(0, torch.rand_like(real).argsort(0))]))
         return functional.softplus(torch.cat([-odds[: len(real)], odds[len(real) :]])).mean()
 
 
 class FactorVae(Vae):
-    """Both players take their step from one loss, as neither's gradient reaches the other."""
+    """Penalises the total correlation. One loss trains the VAE and the discriminator, as their gradients are apart."""
 
     logged: tuple[str, ...] = (*Vae.logged, "total_correlation")
 

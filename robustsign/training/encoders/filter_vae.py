@@ -19,7 +19,7 @@ _MOST_SUBSETS = 5000  # of latents, among which the surplus is searched for at e
 
 
 class FilterVae(PairedVae, ControlVae):
-    """The single images of a batch train the plain ControlVAE loss."""
+    """ControlVAE, whose pairs must also be drawn well after they swap the latents that they should share."""
 
     logged = (*ControlVae.logged, "swap_rate")
     pair_shares: Tensor
@@ -56,12 +56,13 @@ class FilterVae(PairedVae, ControlVae):
         return reconstruction + self.beta(kl, done) * (kl.sum() + surplus) + omega * errors[count:].mean()
 
     def swap(self, pairs: Tensor, divergence: Tensor) -> Tensor:
+        """Pairs×latents booleans: the latents that each pair swaps."""
         relevant = (self.latent_kl >= self.settings.alpha).expand_as(divergence)
-        self.pair_shares[pairs % _REMEMBERED_PAIRS] = functional.normalize(divergence * relevant, 1)
+        self.pair_shares[pairs % _REMEMBERED_PAIRS] = functional.normalize(divergence.where(relevant, 0), 1)
         return swapped_latents(relevant, divergence, self.settings.gamma, self.settings.gate)
 
     def surplus_latents(self) -> Tensor:
-        """All but the few latents that between them best explain how the pairs differ.
+        """Marks the latents that cost extra: all but the few that together best explain how the pairs differ.
 
         The latents of highest KL would not do: two of those often serve the same factor.
         """

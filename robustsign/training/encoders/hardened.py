@@ -68,6 +68,7 @@ class HardenedFilterVae(FilterVae):
         return means[:, : self.block] @ self.centres().T
 
     def views(self, images: Tensor, labels: Tensor, done: float) -> Tensor:
+        """The images, disturbed against the encoder as it is now."""
         was_training = self.encoder.training
         self.encoder.eval()
         views = hardening.disturbed(lambda x: self.class_scores(self.encoder(x)), images, labels, self.recipe, done)

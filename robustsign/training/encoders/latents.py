@@ -19,7 +19,8 @@ def choose_latents(means: np.ndarray, relevant: np.ndarray, factors: Mapping[str
     from robustsign.training.encoders.information import mutual_information
 
     if not factors:
-        return {f"latent {index}": int(index) for index in np.flatnonzero(relevant | ~relevant.any())}
+        read = np.flatnonzero(relevant).tolist() or range(len(relevant))  # all of them, if none is relevant
+        return {f"latent {index}": index for index in read}
     information = mutual_information(means, np.stack(list(factors.values()), 1)).T
     # The mean of an irrelevant latent can still echo a factor, faintly: take one only for want of another.
     matched, chosen = linear_sum_assignment(information + relevant, maximize=True)

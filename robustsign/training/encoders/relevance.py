@@ -20,5 +20,5 @@ def relevance_bars(axis: Any, relevance: Mapping[str, Any]) -> None:
 def relevance_plot(relevance: Mapping[str, Any]) -> bytes:
     drawing, (axis,) = panels(1, 1, (5.5, 2.4))
     relevance_bars(axis, relevance)
-    axis.set(xlabel="latent" + "; dots: learned relevance (right axis)" * bool(relevance["learned"]), ylabel="KL")
+    axis.set(xlabel="latent; dots: learned relevance (right axis)" if relevance["learned"] else "latent", ylabel="KL")
     return as_png(drawing)

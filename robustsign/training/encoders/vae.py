@@ -24,7 +24,7 @@ _LEVEL_ERROR = 0.05  # the change of the reconstruction error, as a share, up to
 
 @dataclass(frozen=True)
 class Posterior:
-    """Each field is N×latents. `codes` is one sample."""
+    """The Gaussians that the encoder gives for N images, and one sample from each. All are N×latents."""
 
     means: Tensor
     log_variances: Tensor
@@ -36,14 +36,18 @@ class Posterior:
 
 
 class Vae(Objective):
-    """As it stands, a plain VAE. A method overrides `penalty`, and `kl` if it has a prior of its own."""
+    """A plain VAE, and the base of every method.
+
+    Most methods override only `penalty`. One with a prior of its own overrides `kl` too, one that draws its batches
+    otherwise `loss`, and one with a network of its own `new_encoder`.
+    """
 
     largest_gradient = 1000.0  # the loss is a sum over pixels
     supervision = "images alone (only the head sees class labels)"
-    logged: tuple[str, ...] = ("reconstruction",)
+    logged: tuple[str, ...] = ("reconstruction",)  # the names that `track` takes
     spn_clusters: int | None = None  # about how many per class, where the SPN is to stay coarse
-    latent_kl: Tensor
-    figures: Tensor
+    latent_kl: Tensor  # the running average of each latent's KL
+    figures: Tensor  # the running averages of what is logged
 
     @classmethod
     def from_settings(cls, data: TrainingSet, settings: Settings) -> Self:
@@ -60,15 +64,20 @@ class Vae(Objective):
         self.register_buffer("figures", torch.zeros(len(self.logged)))
 
     def latent_count(self) -> int:
-        return self.settings.latents or (10 if self.factors else 20 if self.data.dataset.layout == "CelebA" else 32)
+        if self.settings.latents:
+            return self.settings.latents
+        if self.factors:
+            return 10
+        return 20 if self.data.dataset.layout == "CelebA" else 32
 
     def new_encoder(self) -> Any:
+        """A module whose `posterior(images)` gives means and log variances, and whose `forward` gives the means."""
         encoder = Encoder(self.data.side, self.latents)
         encoder.mean_image += self.data.mean_image.cpu()
         return encoder
 
     def encoder_architecture(self) -> dict[str, Any]:
-        """What it takes to build the encoder again."""
+        """The entries of a model's card from which `models.saved` builds the encoder again."""
         return {"latents": self.latents}
 
     def loss(self, done: float) -> Tensor:
@@ -77,7 +86,7 @@ class Vae(Objective):
         return self.reconstruction(posterior.codes, images) + self.penalty(posterior, self.tracked_kl(posterior), done)
 
     def kl(self, posterior: Posterior) -> Tensor:
-        """Per latent, as a mean over the batch."""
+        """The KL to the prior for each latent, as a mean over the batch."""
         return kl_to_prior(posterior.means, posterior.log_variances).mean(0)
 
     def penalty(self, posterior: Posterior, kl: Tensor, done: float) -> Tensor:
@@ -113,7 +122,7 @@ class Vae(Objective):
         return choose_latents(means.cpu().numpy(), relevant.cpu().numpy(), factors)
 
     def errors(self, drawn: Tensor, images: Tensor) -> Tensor:
-        """Per image, as if summed over its full size even where the decoder draws it smaller."""
+        """Each image's reconstruction error, summed over its pixels and scaled up if it is drawn smaller."""
         targets = functional.avg_pool2d(images.contiguous(), images.shape[-1] // drawn.shape[-1])
         if self.settings.likelihood == "bernoulli":  # over one channel, as such data is black and white
             errors = functional.binary_cross_entropy(drawn.nan_to_num(), targets, reduction="none").mean(1, True)
@@ -125,6 +134,7 @@ class Vae(Objective):
         return self.track("reconstruction", self.errors(self.decoder(codes), images).mean())
 
     def track(self, name: str, value: Tensor) -> Tensor:
+        """Adds `value` to the running average that is logged as `name`, and returns it."""
         self.figures[self.logged.index(name)].lerp_(value.detach(), _SMOOTHING)
         return value
 
@@ -153,7 +163,7 @@ class Vae(Objective):
 
 @dataclass(frozen=True)
 class PairedBatch:
-    """The first images of some pairs, then their second images, then single ones."""
+    """A batch that holds the first images of some pairs (`a`), their second images (`b`), then single images."""
 
     pairs: Tensor  # positions in the pool
     rows: Tensor
@@ -169,7 +179,7 @@ class PairedBatch:
 
 
 class PairedVae(Vae):
-    """Half of each batch comes from a fixed pool of pairs, which is the same for every method."""
+    """The base of the methods that learn from pairs. All draw half of each batch from the same fixed pool."""
 
     supervision = "pairs of images (only the head sees class labels)"
 

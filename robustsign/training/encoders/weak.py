@@ -33,6 +33,8 @@ class AdaGvae(PairedVae):
 
 
 class AdaMlVae(AdaGvae):
+    """Ada-GVAE with the shared latents weighted by their precision."""
+
     @staticmethod
     def shared(a: Gaussian, b: Gaussian) -> Gaussian:
         precision_a, precision_b = (-a[1]).exp(), (-b[1]).exp()
@@ -44,7 +46,7 @@ class SwVae(PairedVae):
     """Zhu et al. (2023), reimplemented from second-hand descriptions of it."""
 
     def swap_count(self, done: float) -> int:
-        """None in the warm-up, and then from one up to all but the changed factor's."""
+        """How many latents a pair swaps: none in the warm-up, and then from one up to all but one."""
         warm_up = self.settings.swap_ramp
         return 0 if done < warm_up else 1 + int((self.latents - 1) * (done - warm_up) / (1 - warm_up))
 

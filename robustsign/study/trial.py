@@ -13,8 +13,8 @@ from robustsign.core.devices import choose_device
 from robustsign.core.errors import DivergedError
 from robustsign.core.run import Run
 from robustsign.data.dataset import Dataset
+from robustsign.data.portable import PortableDataset, open_portable
 from robustsign.data.training_set import TrainingSet
-from robustsign.data.travel import Packed, unpacked
 from robustsign.evaluation.evaluate import Evaluation
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Model
@@ -51,8 +51,8 @@ def folder_name(data: TrainingSet, settings: Settings) -> str:
     return f"{parts.method.name}-{settings.seed}-{storage.digest(stated)[:10]}"
 
 
-def run_trial(job: Job, data: Packed) -> Finished:
-    settings, dataset, run = job.settings, unpacked(data), Run(job.folder)
+def run_trial(job: Job, data: PortableDataset) -> Finished:
+    settings, dataset, run = job.settings, open_portable(data), Run(job.folder)
     method, device = job.parts.method.name, choose_device(settings.device)
     record: dict[str, Any] = {"method": method, "seed": settings.seed}
     try:
@@ -67,7 +67,7 @@ def run_trial(job: Job, data: Packed) -> Finished:
     return Finished(job, record, model.pictures["traversals.png"])
 
 
-def run_elsewhere(job: Job, data: Packed) -> tuple[Finished, dict[Path, bytes]]:
+def run_elsewhere(job: Job, data: PortableDataset) -> tuple[Finished, dict[Path, bytes]]:
     """On a machine that shares no disk. The trained files travel back with the record."""
     with TemporaryDirectory() as folder:
         here = copy(job)

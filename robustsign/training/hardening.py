@@ -8,7 +8,7 @@ from robustsign.attacks.certificates.patch_cleanser import MASK_GREY, mask_spans
 from robustsign.attacks.target import Scorer
 from robustsign.config.training import HardeningSettings
 from robustsign.core.text import listing
-from robustsign.training.baselines.perturbations import most_harmful, recropped, with_linf_noise, with_sticker
+from robustsign.training.perturbations import most_harmful, recropped, with_linf_noise, with_sticker
 
 SUPERVISION = "class labels, on augmented"
 _WARM_UP = 0.15  # the share of the steps in which the noise grows to its budget

@@ -9,8 +9,8 @@ from robustsign.config.settings import Settings
 from robustsign.core.errors import DivergedError
 from robustsign.core.parallel import core_count, side_by_side
 from robustsign.core.run import Run
+from robustsign.data.portable import PortableDataset, make_portable, open_portable
 from robustsign.data.training_set import TrainingSet
-from robustsign.data.travel import Packed, packed, unpacked
 from robustsign.training.baselines.stage import is_trained, train_baseline
 from robustsign.training.encoders.stage import missing_heads, train_encoder
 
@@ -26,14 +26,18 @@ def train_models(run: Run, names: Sequence[str], data: TrainingSet, settings: Se
     ]
     workers = settings.workers or core_count()
     if len(pending) > 1 and workers > 1 and data.device.type == "cpu":
-        failures = side_by_side(partial(_in_worker, run, packed(data, settings.data), settings), pending, workers)
+        failures = side_by_side(
+            partial(_in_worker, run, make_portable(data, settings.data), settings), pending, workers
+        )
     else:
         failures = (_train(run, data, settings, name) for name in pending)
     return {name: failure for name, failure in zip(pending, failures, strict=True) if failure}
 
 
-def _in_worker(run: Run, data: Packed, settings: Settings, name: str) -> str | None:
-    return _train(run, TrainingSet(unpacked(data), settings.data.training_size, torch.device("cpu")), settings, name)
+def _in_worker(run: Run, data: PortableDataset, settings: Settings, name: str) -> str | None:
+    return _train(
+        run, TrainingSet(open_portable(data), settings.data.training_size, torch.device("cpu")), settings, name
+    )
 
 
 def _train(run: Run, data: TrainingSet, settings: Settings, name: str) -> str | None:

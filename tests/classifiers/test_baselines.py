@@ -6,7 +6,7 @@ from torch import nn
 from robustsign.classifiers.networks.fsr import Fsr, resnet18_stages
 from robustsign.classifiers.networks.kemlp import Kemlp, Rule
 from robustsign.classifiers.networks.layers import fold_batch_norms
-from robustsign.training.baselines.perturbations import with_linf_noise, with_sticker
+from robustsign.training.perturbations import with_linf_noise, with_sticker
 from tests.helpers import small_cnn
 
 RULES = [

@@ -16,8 +16,8 @@ from torch import nn
 import robustsign
 from robustsign.attacks.pixels import to_floats
 from robustsign.config.loading import load_settings
+from robustsign.data.portable import make_portable
 from robustsign.data.training_set import TrainingSet
-from robustsign.data.travel import packed
 from robustsign.study.trial import Job, folder_name, run_elsewhere
 from robustsign.training import loop
 from tests.helpers import TINY, cli, figures, save_onnx
@@ -132,7 +132,7 @@ def test_a_trial_runs_where_the_users_file_is_not(mine, rendered, tmp_path):
     data = TrainingSet(robustsign.load_dataset(rendered), 32, torch.device("cpu"))
     sent = pickle.dumps(Job(tmp_path / "trial", settings, attack=False))
     shutil.rmtree(mine.parent)
-    finished, files = run_elsewhere(pickle.loads(sent), packed(data, settings.data))
+    finished, files = run_elsewhere(pickle.loads(sent), make_portable(data, settings.data))
     assert finished.record["metrics"]["mig"] > 0 and Path("models/Mine.DipVae+linear/encoder.onnx") in files
 
 

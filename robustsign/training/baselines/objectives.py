@@ -11,9 +11,9 @@ from robustsign.classifiers.networks.kemlp import Kemlp
 from robustsign.config.training import BaselineSettings, HardeningSettings, KemlpSettings
 from robustsign.data.training_set import TrainingSet
 from robustsign.training import hardening
-from robustsign.training.baselines.perturbations import recropped, with_linf_noise, with_sticker
 from robustsign.training.baselines.rules import rules_for
 from robustsign.training.loop import Objective, Review, accuracy_has_levelled_off
+from robustsign.training.perturbations import recropped, with_linf_noise, with_sticker
 
 _CLEAN_STEPS = 100  # adversarial training fine-tunes a model that has first learnt the clean task
 _REVIEWED_IMAGES = 400

@@ -90,7 +90,8 @@ def dataset_of(arrays: Mapping[str, Callable[[], np.ndarray]], source: str, dige
         if None in splits:
             raise InputError("splits may hold only train, val and test")
     names, groups = take(("class_names", "classes")), take(("groups", "group"))
-    indices, class_names, ids = number_classes(labels, [] if names is None else names.astype(str).tolist())
+    known_names = [] if names is None else names.astype(str).tolist()
+    indices, class_names, ids = number_classes(labels, known_names)
     settled, split_notes = settle_splits(splits)
     numbered = None if groups is None else np.unique(_as_text(groups, len(images), "groups"), return_inverse=True)[1]
     files = [f"{source}[{index}]" for index in range(len(images))]
@@ -102,6 +103,7 @@ def dataset_of(arrays: Mapping[str, Callable[[], np.ndarray]], source: str, dige
         labels=indices,
         class_names=class_names,
         class_ids=ids,
+        names_by_id=known_names if ids and ids[-1] < len(known_names) else (),
         splits=settled,
         has_splits=any(splits),
         groups=np.full(len(images), NO_GROUP) if numbered is None else numbered,

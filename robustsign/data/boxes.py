@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from robustsign.data.photos import BadPhotoError
+from robustsign.data.photos import MAX_PIXELS, BadPhotoError
 
 Corners = tuple[int, int, int, int]  # left, top, right, bottom; the right and bottom edges are excluded
 _OVERHANG_PIXELS, _OVERHANG_SHARE = 2, 0.1  # by which a box may leave its photo, as annotation tools let it
@@ -23,7 +23,7 @@ class Box:
 
     def in_pixels(self, size: tuple[int, int]) -> Corners:
         x, y = size if self.in_shares else (1, 1)
-        left, top, right, bottom = self.corners
+        left, top, right, bottom = (min(max(-MAX_PIXELS, corner), MAX_PIXELS) for corner in self.corners)  # finite
         return round(left * x), round(top * y), round(right * x), round(bottom * y)
 
     def if_it_fits(self, size: tuple[int, int]) -> Corners | None:

@@ -67,6 +67,7 @@ def checked(listing: Listing, crop: bool, skip_bad: bool) -> Dataset:
         labels=labels,
         class_names=names,
         class_ids=ids,
+        names_by_id=known_names if ids and ids[-1] < len(known_names) else (),
         splits=splits,
         has_splits=any(entry.split for entry in entries),
         groups=groups,
@@ -165,7 +166,7 @@ def _skipped(bad: Sequence[str], listing: Listing) -> list[str]:
     kinds = (
         ("Unreadable or missing images", bad),
         ("Files that cannot be used", listing.unusable),
-        ("Frames without a box" if listing.of_frames else "Images without a label", listing.unlabelled),
+        ("Images without a box" if listing.of_frames else "Images without a label", listing.unlabelled),
     )
     return [f"{kind} were skipped ({len(files)}): {some(files, 3)}." for kind, files in kinds if files]
 

@@ -38,6 +38,7 @@ class Dataset:
     layout: str
     source: str
     class_ids: Sequence[int] | None = None  # where the data numbers its classes
+    names_by_id: Sequence[str] = ()  # where those numbers have names: all of them, also of classes without images
     factors: dict[str, np.ndarray] = field(default_factory=dict)  # from 0; they span a grid, so pairs can be drawn
     attributes: dict[str, np.ndarray] = field(default_factory=dict)  # further labels, which span no grid
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # a table's extra ones, as text; "" where missing

@@ -36,8 +36,7 @@ class OutcomesError(NoLabelsError):
 def read_table(path: Path) -> list[Entry]:
     """The paths are as the table writes them."""
     rows = read_rows(path)
-    headers = ((index, _columns(row)) for index, (_, row) in enumerate(rows[:_MOST_TITLE_ROWS]))
-    start, columns = next((found for found in headers if {"path", "label"} <= found[1].keys()), (0, {}))
+    start, columns = _header(rows)
     if not columns:
         raise NoLabelsError(
             f"{path} has no header with a column of images (path or Filename) and one of labels (label or ClassId)."
@@ -62,6 +61,12 @@ def read_table(path: Path) -> list[Entry]:
     return entries
 
 
+def is_label_table(path: Path) -> bool:
+    rows = read_rows(path)
+    start, columns = _header(rows)
+    return bool(columns) and not set(map(_key, rows[start][1])) >= _OF_OUR_OUTCOMES
+
+
 def mend_swapped_axes(entries: list[Entry]) -> None:
     """Some sets swap width with height, and x with y, in every row. Only oblong images show it."""
     rois = [(entry, entry.box) for entry in entries if entry.box and entry.box.is_roi]
@@ -70,6 +75,12 @@ def mend_swapped_axes(entries: list[Entry]) -> None:
     if sum(stated[::-1] == actual for stated, actual in sizes) > sum(stated == actual for stated, actual in sizes):
         for entry, box in rois:
             entry.box = box.transposed()
+
+
+def _header(rows: list[tuple[int, list[str]]]) -> tuple[int, dict[str, int]]:
+    """Which row is the header, and where each of the known columns is in it. No columns if there is none."""
+    headers = ((index, _columns(row)) for index, (_, row) in enumerate(rows[:_MOST_TITLE_ROWS]))
+    return next((found for found in headers if {"path", "label"} <= found[1].keys()), (0, {}))
 
 
 def _key(cell: str) -> str:

@@ -11,8 +11,8 @@ from robustsign.core.text import refuse_lfs_pointer
 from robustsign.data import gtsrb, sprites
 from robustsign.data.checking import checked
 from robustsign.data.dataset import NO_GROUP, Dataset
+from robustsign.data.frames import only_repeats_class_folders
 from robustsign.data.layouts import LAYOUTS
-from robustsign.data.listing import Listing
 from robustsign.data.source import Source
 
 log = logging.getLogger(__name__)
@@ -39,9 +39,17 @@ def _open(path: Path, crop: bool, skip_bad: bool) -> Dataset:
     refuse_lfs_pointer(path)
     source = Source(path)
     for layout in LAYOUTS:
-        if (found := layout.find(source)) is not None:
-            return checked(found, crop, skip_bad) if isinstance(found, Listing) else found
-    raise InputError(f"{path} is not a folder, a CSV file or an npz file. If it is an archive, unpack it first.")
+        found = layout.find(source)
+        if isinstance(found, Dataset):
+            return found
+        if found is None or (
+            found.of_frames and source.is_folder and not crop and only_repeats_class_folders(found, source)
+        ):
+            continue
+        return checked(found, crop, skip_bad)
+    raise InputError(
+        f"{path} is not a folder, a table, a file of annotations or a file of arrays. If it is an archive, unpack it."
+    )
 
 
 def _leaks(dataset: Dataset) -> list[str]:

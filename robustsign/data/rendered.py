@@ -41,4 +41,7 @@ def render(run: Run, settings: RenderSettings, seed: int = 0, workers: int | Non
 
 def require_pybullet() -> None:
     if find_spec("pybullet") is None:
-        raise InputError("Rendering needs PyBullet: pip install pybullet.")
+        raise InputError(
+            'Rendering needs PyBullet: run pip install ".[render]" in the project, which compiles it and so needs '
+            "a C++ compiler."
+        )

@@ -33,17 +33,20 @@ class Source:
     @cached_property
     def images(self) -> list[str]:
         """Arrays count only where there are no photos, as beside photos they are more likely their features."""
-        return [file for file in self.files if _is_photo(file)] or [str(file) for file in self._with_suffix(".npy")]
+        return [file for file in self.files if _is_photo(file)] or [str(file) for file in self.with_suffix(".npy")]
 
     @cached_property
     def folders(self) -> list[Path]:
         return sorted({Path(image).parent for image in self.images})
 
+    def with_suffix(self, *suffixes: str) -> list[Path]:
+        return [Path(file) for file in self.files if file.lower().endswith(suffixes)]
+
     def candidates(self, *suffixes: str) -> list[Path]:
         """The files that might hold the labels: the one that was named, or else all with one of these suffixes."""
         if not self.is_folder:
             return [self.root / self.path.name] if self.suffix in suffixes else []
-        return [file for file in self._with_suffix(*suffixes) if file.stem.lower() not in _NOT_SAMPLES]
+        return [file for file in self.with_suffix(*suffixes) if file.stem.lower() not in _NOT_SAMPLES]
 
     def find(self, path: Path) -> str | None:
         """The file, also under other letter case or accents, as Windows and macOS would find it."""
@@ -82,9 +85,6 @@ class Source:
                 and (here / name).resolve() not in ancestors  # a link back up would never end
             )
             yield from paths
-
-    def _with_suffix(self, *suffixes: str) -> list[Path]:
-        return [Path(file) for file in self.files if file.lower().endswith(suffixes)]
 
     @cached_property
     def _by_spelling(self) -> dict[str, str]:

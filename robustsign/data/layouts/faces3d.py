@@ -19,6 +19,8 @@ def find(source: Source) -> Dataset | None:
     if source.suffix not in (".pth", ".pt", ".npy"):
         return None
     with reading(source.path):
+        if source.suffix == ".npy" and np.load(source.path, mmap_mode="r").ndim != len(_FACTORS) + 2:
+            return None
         return _open(source.path)
 
 
@@ -30,7 +32,10 @@ def _open(path: Path) -> Dataset:
     else:  # this mode reads tensors alone, and runs no code from the file
         grid = torch.load(path, "cpu", weights_only=True, mmap=is_zipfile(path))
     if getattr(grid, "ndim", 0) != 6:
-        raise InputError("3D-Face is one tensor of subjects × azimuths × elevations × lightings × height × width")
+        raise InputError(
+            "the only PyTorch file that is read as data is 3D-Face, one tensor of subjects × azimuths × elevations × "
+            "lightings × height × width; save other images and labels as npz, and give a model to --model"
+        )
     images = np.asarray(grid).reshape(-1, *grid.shape[4:])
     factors = named_columns(_FACTORS, np.indices(grid.shape[:4]).reshape(4, -1).T, images)
     return from_factors("3D-Face", array_reader(images), factors, "subject", storage.file_digest(path))

@@ -1,0 +1,60 @@
+"""COCO's JSON files, whose boxes are left, top, width and height in pixels."""
+
+import json
+import re
+from pathlib import Path
+
+from robustsign.core.errors import InputError
+from robustsign.core.text import is_lfs_pointer, name_key, read_text
+from robustsign.data.boxes import Box
+from robustsign.data.frames import Frames, has_a_label_table
+from robustsign.data.labels import split_named
+from robustsign.data.listing import Entry, Listing
+from robustsign.data.locating import located
+from robustsign.data.source import Source
+
+
+def find(source: Source) -> Listing | None:
+    files = [path for path in source.candidates(".json") if not source.is_folder or _may_be_coco(path)]
+    if not files or has_a_label_table(source):
+        return None
+    frames = Frames(source)
+    entries = [entry for path in files for entry in located(path, _read(path), frames.home)]
+    listing = frames.listing("COCO boxes", [entry for entry in entries if entry.box])
+    listing.unusable += [f"{entry.path} has a box around a crowd of signs" for entry in entries if not entry.box]
+    return listing
+
+
+def _may_be_coco(path: Path) -> bool:
+    content = path.read_bytes()
+    return is_lfs_pointer(path) or all(key in content for key in (b'"images"', b'"annotations"', b'"bbox"'))
+
+
+def _read(path: Path) -> list[Entry]:
+    """A crowd gets no box. globox's reader of whole files knows neither crowds nor byte-order marks."""
+    from globox import BoundingBox, BoxFormat
+
+    split = next(filter(None, map(split_named, re.findall("[a-z]+", path.stem.lower()))), None)
+    text, entries = read_text(path), []
+    try:
+        content = json.loads(text)
+        names = {category["id"]: str(category["name"]) for category in content["categories"]}
+        images = {image["id"]: image for image in content["images"]}
+        for annotation in content["annotations"]:
+            image, name = images[annotation["image_id"]], names[annotation["category_id"]]
+            corners = BoundingBox.create(
+                label=name, coords=tuple(map(float, annotation["bbox"])), box_format=BoxFormat.LTWH
+            ).ltrb
+            size = int(image.get("width") or 0), int(image.get("height") or 0)
+            box = None if annotation.get("iscrowd") else Box(corners, size)
+            attributes = annotation.get("attributes")  # as CVAT writes them
+            columns = {name_key(k): str(v) for k, v in attributes.items()} if isinstance(attributes, dict) else {}
+            entries.append(Entry(image["file_name"], name, split, box=box, columns=columns, table=path))
+    except KeyError as error:
+        raise InputError(f"{path} is not a complete COCO file: it lacks the key or id {error}.") from error
+    except (ValueError, TypeError, AttributeError, AssertionError) as error:
+        raise InputError(
+            f"{path} is not a COCO file of images, categories and annotations, each with a bbox of left, top, width "
+            f"and height ({error})."
+        ) from error
+    return entries

@@ -15,7 +15,8 @@ from robustsign.data.sheets import contact_sheet, png
 
 def describe_data(context: Context, path: str) -> None:
     settings = context.settings.data
-    dataset = open_dataset(path, settings.crop, True, settings.variant)  # showing bad files is its job
+    # Showing bad files is this command's job, so they never stop it.
+    dataset = open_dataset(path, settings.crop, True, settings.variant, context.run.folder)
     say(f"Layout: {dataset.layout}")
     if dataset.label_files:
         say(f"Labels from: {some(dataset.label_files, 3)}")

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path, PurePath
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,17 @@ from robustsign.core.errors import InputError, some
 from robustsign.core.progress import progress
 from robustsign.data import gtsrb
 from robustsign.data.boxes import Corners
+from robustsign.data.check_log import CheckLog
 from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.labels import number_classes, settle_splits
 from robustsign.data.listing import Entry, Listing
 from robustsign.data.measures import MEASURES, measure
-from robustsign.data.photos import BadPhotoError, Photo, decode, fingerprint, open_photo, remarked
+from robustsign.data.photo_files import KeptSigns, PhotoFiles
+from robustsign.data.photos import BadPhotoError, Photo, decode, fingerprint, remarked
 
-_TRACK_AND_FRAME = re.compile(r"(?:\d{5}_)?(\d{5})_\d{5}")  # Kaggle's copy puts the class in front
-_NO_ROI, _NOT_MEASURED = (-1,) * 4, (np.nan,) * len(MEASURES)
+_TRACK_AND_FRAME = re.compile(r"(?:\d{5}_)?(\d{5})_\d{5}(?:\.[^.]+)?")  # Kaggle's copy puts the class in front
+_NO_ROI = (-1, -1, -1, -1)
+_NOT_MEASURED: tuple[float, ...] = (np.nan,) * len(MEASURES)
 _LEAST_SHARE_OF_A_CROP = 0.2  # a sign that covers less of its photo is in a scene
 
 
@@ -38,15 +42,25 @@ class _Sign:
     fingerprint: bytes  # of its box, where the photo is a frame
     measures: tuple[float, ...]
 
+    def for_log(self) -> list[Any]:
+        whole, own = self.photo_fingerprint.hex(), self.fingerprint.hex()
+        return [self.photo_size, whole, self.remarks, self.roi, own, self.measures]
 
-def checked(listing: Listing, crop: bool, skip_bad: bool) -> Dataset:
+    @classmethod
+    def from_log(cls, entry: Entry, findings: list[Any]) -> "_Sign":
+        size, whole, remarks, roi, own, measures = findings
+        return cls(entry, tuple(size), bytes.fromhex(whole), remarks, roi and tuple(roi), bytes.fromhex(own), measures)
+
+
+def checked(listing: Listing, crop: bool, skip_bad: bool, log: CheckLog) -> Dataset:
     """Frames are always cropped to their boxes: as a whole, a photo of several signs has no one right answer."""
     of_frames = listing.of_frames or listing.has_several_signs_in_a_photo()
     notes = list(listing.notes)
     if of_frames and not (crop or listing.of_frames):
         notes.append("Some images hold several signs, so every sign is cut to its box, as with --crop roi.")
     crop = of_frames or (crop and any(entry.box for entry in listing.entries))
-    signs, bad = _opened(listing.entries, crop, of_frames)
+    checker = _Checker(crop, of_frames, log)
+    signs, bad = checker.signs(listing.entries), checker.bad
     if bad and not (skip_bad and signs):
         raise InputError(f"{some(bad, 10)}. Mend or remove such images, or pass --skip-bad to leave them out.")
     entries = [sign.entry for sign in signs]
@@ -63,7 +77,7 @@ def checked(listing: Listing, crop: bool, skip_bad: bool) -> Dataset:
         content.update(array.tobytes())
     sizes, columns = {sign.photo_size for sign in signs}, dict.fromkeys(key for e in entries for key in e.columns)
     return Dataset(
-        read=lambda index: open_photo(Path(paths[index])),
+        read=PhotoFiles(paths, set(np.flatnonzero(splits != "train").tolist()), checker.kept),
         labels=labels,
         class_names=names,
         class_ids=ids,
@@ -95,42 +109,62 @@ def checked(listing: Listing, crop: bool, skip_bad: bool) -> Dataset:
     )
 
 
-def _opened(entries: Sequence[Entry], crop: bool, of_frames: bool) -> tuple[list[_Sign], list[str]]:
-    """The signs in the order of their paths and boxes, and the faults of those that cannot be used."""
-    ordered = sorted(entries, key=lambda entry: (entry.path, entry.box.corners if entry.box else ()))
-    signs, bad = [], []
-    with progress("Checking images", len({entry.path for entry in entries})) as advance:
-        for path, own in groupby(ordered, lambda entry: entry.path):
-            advance(1)
+class _Checker:
+    def __init__(self, crop: bool, of_frames: bool, log: CheckLog) -> None:
+        self._crop, self._of_frames, self._log = crop, of_frames, log
+        self.bad: list[str] = []
+        self.kept = KeptSigns()
+
+    def signs(self, entries: Sequence[Entry]) -> list[_Sign]:
+        """Those that can be used, in the order of their paths and boxes."""
+        ordered = sorted(entries, key=lambda entry: (entry.path, entry.box.corners if entry.box else ()))
+        signs = []
+        with progress("Checking images", len({entry.path for entry in entries})) as advance:
+            for path, own in groupby(ordered, lambda entry: entry.path):
+                signs += self._signs_in(path, list(own))
+                advance(1)
+        self._log.finish()
+        return signs
+
+    def _signs_in(self, path: str, entries: list[Entry]) -> list[_Sign]:
+        key = self._log.key(path, (self._crop, self._of_frames, [(entry.box, entry.split) for entry in entries]))
+        if logged := self._log.get(key):
+            return [_Sign.from_log(entry, findings) for entry, findings in zip(entries, logged, strict=True)]
+        try:
+            photo = decode(Path(path))
+        except BadPhotoError as fault:
+            self.bad.append(str(fault))
+            return []
+        signs, whole = [], fingerprint(photo.image)
+        for entry in entries:
             try:
-                photo = decode(Path(path))
+                signs.append(self._sign(entry, photo, whole))
             except BadPhotoError as fault:
-                bad.append(str(fault))
-                continue
-            whole = fingerprint(photo.image)
-            for entry in own:
-                try:
-                    signs.append(_sign(entry, photo, whole, crop, of_frames))
-                except BadPhotoError as fault:
-                    bad.append(str(fault))
-    return signs, bad
+                self.bad.append(str(fault))
+        if len(signs) == len(entries):
+            self._log.add(key, [sign.for_log() for sign in signs])
+        return signs
 
-
-def _sign(entry: Entry, photo: Photo, whole: bytes, crop: bool, of_frames: bool) -> _Sign:
-    size, roi = photo.image.size, None
-    if entry.box and entry.box.is_roi:
-        roi = entry.box.if_it_fits(size)
-    elif entry.box and crop:
-        roi = entry.box.fitted(size, entry.path)
-    image = photo.image.crop(roi) if crop and roi else photo.image
-    measures = _NOT_MEASURED if entry.split == "train" else measure(image)
-    return _Sign(entry, size, whole, photo.remarks, roi, fingerprint(image) if of_frames else whole, measures)
+    def _sign(self, entry: Entry, photo: Photo, whole: bytes) -> _Sign:
+        size, roi, measures = photo.image.size, None, _NOT_MEASURED
+        if entry.box and entry.box.is_roi:
+            roi = entry.box.if_it_fits(size)
+        elif entry.box and self._crop:
+            roi = entry.box.fitted(size, entry.path)
+        cut_to = roi if self._crop else None
+        image = photo.image.crop(cut_to) if cut_to else photo.image
+        if entry.split != "train":
+            measures = measure(image)
+            self.kept.keep(entry.path, cut_to, image)
+        return _Sign(entry, size, whole, photo.remarks, roi, fingerprint(image) if self._of_frames else whole, measures)
 
 
 def _file_names(signs: Sequence[_Sign], root: Path) -> list[str]:
     """Signs that share a photo are told apart by their boxes."""
     boxes = Counter(path for path, _ in {(sign.entry.path, sign.roi) for sign in signs})
-    names = [os.path.relpath(sign.entry.path, root) for sign in signs]
+    top = f"{root}{os.sep}"
+    paths = (sign.entry.path for sign in signs)
+    names = [path.removeprefix(top) if path.startswith(top) else os.path.relpath(path, root) for path in paths]
     return [
         f"{name}[{' '.join(map(str, sign.roi))}]" if sign.roi and boxes[sign.entry.path] > 1 else name
         for name, sign in zip(names, signs, strict=True)
@@ -145,7 +179,7 @@ def _groups(signs: Sequence[_Sign], labels: np.ndarray, of_frames: bool) -> np.n
         key: object = None
         if sign.entry.group:
             key = sign.entry.group
-        elif track := _TRACK_AND_FRAME.fullmatch(PurePath(sign.entry.path).stem):
+        elif track := _TRACK_AND_FRAME.fullmatch(sign.entry.path.rpartition(os.sep)[2]):
             key = (None if of_frames else labels[index], track[1])
         elif of_frames and in_photo[sign.photo_fingerprint] > 1:
             key = sign.photo_fingerprint

@@ -9,7 +9,9 @@ import numpy as np
 from PIL import Image
 
 from robustsign.core.errors import InputError
+from robustsign.data.boxes import Corners
 from robustsign.data.framing import Framing, Size
+from robustsign.data.photo_files import PhotoFiles
 
 SPLITS = ("train", "val", "test")
 NO_GROUP = -1
@@ -85,14 +87,20 @@ class Dataset:
 
     def sign(self, index: int) -> Image.Image:
         """What a model is given, before any resizing: the photo, or its ROI where the dataset is cropped."""
-        return self._cropped(self.read(index), index)
+        if isinstance(self.read, PhotoFiles):
+            return self.read.sign(index, self._box(index))
+        box, photo = self._box(index), self.read(index)
+        return photo.crop(box) if box else photo
 
     def pixels(self, indices: Sequence[int] | np.ndarray, size: Size, resize: Framing | str = "bilinear") -> np.ndarray:
         """N×H×W×3 bytes."""
         framing = Framing(resize) if isinstance(resize, str) else resize
         pixels = np.empty((len(indices), *size, 3), np.uint8)
         for row, index in enumerate(indices):
-            pixels[row] = np.asarray(framing.image(self.sign(index), size))
+            if isinstance(self.read, PhotoFiles):
+                pixels[row] = self.read.resized(int(index), self._box(index), size, framing)
+            else:
+                pixels[row] = np.asarray(framing.image(self.sign(index), size))
         return pixels
 
     def regions(self, indices: Sequence[int] | np.ndarray, size: Size, framing: Framing | None = None) -> np.ndarray:
@@ -102,20 +110,18 @@ class Dataset:
             if self.masks is not None:
                 mask = Image.fromarray(np.unpackbits(self.masks[index], 1, self.masks.shape[1]) * 255)
             elif self.rois is not None and self.rois[index, 0] >= 0:
-                mask = Image.new("L", self.read(index).size)
-                mask.paste(255, tuple(self.rois[index].tolist()))
+                mask = Image.new("L", self.sign(index).size)
+                mask.paste(255, (0, 0, *mask.size) if self.crop else tuple(self.rois[index].tolist()))
             else:
                 raise InputError(
                     f"{self.files[index]} has no mask and no ROI that fits it, so a sticker cannot be held to the "
                     "sign. Leave out --sticker-region sign."
                 )
-            regions[row] = np.asarray((framing or Framing()).mask(self._cropped(mask, index), size)) >= 128
+            regions[row] = np.asarray((framing or Framing()).mask(mask, size)) >= 128
         return regions
 
-    def _cropped(self, image: Image.Image, index: int) -> Image.Image:
-        if self.crop and self.rois is not None:
-            return image.crop(tuple(self.rois[index].tolist()))
-        return image
+    def _box(self, index: int) -> Corners | None:
+        return tuple(self.rois[index].tolist()) if self.crop and self.rois is not None else None
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -107,10 +107,10 @@ def _entry(cells: dict[str, str], has_roi: bool, where: str) -> Entry:
 
 def _box(cells: dict[str, str], has_roi: bool) -> Box | None:
     texts = [cells.get(name, "") for name in _CORNERS]
-    corners = tuple(number for number in map(decimal_number, texts) if number is not None)
-    if len(corners) < len(_CORNERS):
-        return None
     # Without columns for width and height, a box is checked against the image alone.
     width, height = (whole_number(cells.get(name, "0")) for name in ("width", "height"))
-    is_roi = has_roi and None not in (width, height, *map(whole_number, texts))
-    return Box(corners, (width or 0, height or 0), is_roi=is_roi)
+    corners = tuple(number for number in map(whole_number, texts) if number is not None)
+    if len(corners) == len(_CORNERS):
+        return Box(corners, (width or 0, height or 0), is_roi=has_roi and None not in (width, height))
+    decimals = tuple(number for number in map(decimal_number, texts) if number is not None)
+    return Box(decimals, (width or 0, height or 0)) if len(decimals) == len(_CORNERS) else None

@@ -1,6 +1,7 @@
 """From labels and splits as users write them to a dataset's classes and splits."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,6 +15,7 @@ SPLIT_WORDS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def label_key(label: str) -> str:
     """What two spellings of one label have in common: 007 and 7, or `Speed limit` and `speed_limit`."""
     number = whole_number(label)

@@ -9,6 +9,7 @@ import numpy as np
 from robustsign.core.errors import InputError, some
 from robustsign.core.text import refuse_lfs_pointer
 from robustsign.data import gtsrb, sprites
+from robustsign.data.check_log import CheckLog
 from robustsign.data.checking import checked
 from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.frames import only_repeats_class_folders
@@ -18,12 +19,15 @@ from robustsign.data.source import Source
 log = logging.getLogger(__name__)
 
 
-def open_dataset(source: str | Path, crop: str = "none", skip_bad: bool = False, variant: str | None = None) -> Dataset:
+def open_dataset(
+    source: str | Path, crop: str = "none", skip_bad: bool = False, variant: str | None = None, run: Path | None = None
+) -> Dataset:
+    """With a run folder, a long check of the photos is stored there, and resumes."""
     path = Path(source).expanduser()
     if source == "gtsrb" and not path.exists():
         path = gtsrb.download()
     is_generated = source == "sprites" and not path.exists()
-    dataset = sprites.generated_sprites() if is_generated else _open(path, crop == "roi", skip_bad)
+    dataset = sprites.generated_sprites() if is_generated else _open(path, crop == "roi", skip_bad, run)
     if crop == "roi" and not dataset.crop:
         raise InputError(f"--crop roi needs the columns Roi.X1, Roi.Y1, Roi.X2 and Roi.Y2, and {path} has none.")
     dataset = sprites.as_variant(dataset, variant) if variant else dataset
@@ -33,7 +37,7 @@ def open_dataset(source: str | Path, crop: str = "none", skip_bad: bool = False,
     return dataset
 
 
-def _open(path: Path, crop: bool, skip_bad: bool) -> Dataset:
+def _open(path: Path, crop: bool, skip_bad: bool, run: Path | None) -> Dataset:
     if not path.exists():
         raise InputError(f"There is no dataset at {path}.")
     refuse_lfs_pointer(path)
@@ -46,7 +50,7 @@ def _open(path: Path, crop: bool, skip_bad: bool) -> Dataset:
             found.of_frames and source.is_folder and not crop and only_repeats_class_folders(found, source)
         ):
             continue
-        return checked(found, crop, skip_bad)
+        return checked(found, crop, skip_bad, CheckLog(run and run / ".checked-photos"))
     raise InputError(
         f"{path} is not a folder, a table, a file of annotations or a file of arrays. If it is an archive, unpack it."
     )

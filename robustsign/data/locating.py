@@ -26,7 +26,7 @@ def located(table: Path, entries: list[Entry], source: Source) -> list[Entry]:
     else:
         raise InputError(f"None of the images that {table} lists was found, such as {entries[0].path}.")
     for entry, path in zip(entries, paths, strict=True):
-        entry.path = source.find(base / path) or os.path.normpath(base / path)
+        entry.path = source.find(joined := base / path) or os.path.normpath(joined)
         entry.split = entry.split or named_split or source.place(entry.path)[0]
     return entries
 

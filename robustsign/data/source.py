@@ -10,6 +10,7 @@ from robustsign.data.labels import split_named
 from robustsign.data.photos import SUFFIXES, upright_size
 
 _NOT_SAMPLES = {"meta", "__macosx", "lost+found"}  # Kaggle's drawings, and what operating systems add
+_PHOTO_SUFFIXES = tuple(SUFFIXES)
 _MADE_BY_A_RUN = {
     *("examples", "pictures", "failures", "contact-sheet.png", "models", "encoders"),
     *("checkpoints", "superseded", "studies", "trials", "exports", "results.csv", "rejection.csv", "envelope.csv"),
@@ -24,6 +25,7 @@ class Source:
         self.is_folder = path.is_dir()
         self.suffix = "" if self.is_folder else path.suffix.lower()
         self.root = Path(os.path.normpath((path if self.is_folder else path.parent).absolute()))
+        self._places: dict[str, tuple[str | None, list[str]]] = {}
         self.in_run_folders: list[str] = []  # photos that the walk passed over
 
     @cached_property
@@ -37,7 +39,7 @@ class Source:
 
     @cached_property
     def folders(self) -> list[Path]:
-        return sorted({Path(image).parent for image in self.images})
+        return sorted(map(Path, {image.rpartition(os.sep)[0] for image in self.images}))
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [Path(file) for file in self.files if file.lower().endswith(suffixes)]
@@ -55,17 +57,19 @@ class Source:
 
     def place(self, path: str) -> tuple[str | None, list[str]]:
         """The split that a file lies in, and the folders below that split's that could name its class."""
-        inside = PurePath(path).is_relative_to(self.root)
-        folders = list(PurePath(path).relative_to(self.root).parts[:-1]) if inside else []
-        split = None
-        for depth in reversed(range(len(folders))):
-            if split := split_named(folders[depth]):
-                folders = folders[depth + 1 :]
-                break
-        return split, [folder for folder in folders if folder.lower() != "images"]
+        folder = path.rpartition(os.sep)[0]
+        if folder not in self._places:
+            inside = PurePath(folder).is_relative_to(self.root)
+            names = list(PurePath(folder).relative_to(self.root).parts) if inside else []
+            depth = max((depth for depth, name in enumerate(names, 1) if split_named(name)), default=0)
+            classes = [name for name in names[depth:] if name.lower() != "images"]
+            self._places[folder] = split_named(names[depth - 1]) if depth else None, classes
+        return self._places[folder]
 
     def _walk(self) -> Iterator[str]:
-        for folder, subfolders, files in os.walk(self.root, onerror=_raise, followlinks=True):
+        for folder, subfolders, files in os.walk(
+            self.root, onerror=_raise if self.is_folder else None, followlinks=True
+        ):
             here = Path(folder)
             is_run = ".lock" in files or {"outcomes.csv", "results.json"} <= set(files)
             ignored = _MADE_BY_A_RUN if is_run else ()
@@ -92,8 +96,9 @@ class Source:
 
 
 def _is_photo(file: str) -> bool:
-    suffix = PurePath(file).suffix.lower()
-    return suffix in SUFFIXES or (not suffix and Path(file).is_file() and upright_size(Path(file)) is not None)
+    if file.lower().endswith(_PHOTO_SUFFIXES):
+        return True
+    return not Path(file).suffix and Path(file).is_file() and upright_size(Path(file)) is not None
 
 
 def _spelling(path: str) -> str:

@@ -1,6 +1,8 @@
 """A folder of photos that are labelled by its CSV files or by its subfolders, as GTSRB's are."""
 
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from robustsign.core.errors import InputError, some
@@ -65,7 +67,7 @@ def _not_listed(source: Source, tables: dict[Path, list[Entry]]) -> tuple[list[E
     """Of the images that no table lists: those that their folders label, and those without a label."""
     listed = {entry.path for entries in tables.values() for entry in entries}
     splits_in_tables = {entry.split for entries in tables.values() for entry in entries}
-    folders_of = {table: {PurePath(entry.path).parent for entry in entries} for table, entries in tables.items()}
+    folders_of = {table: _folders(entries) for table, entries in tables.items()}
     described = {folder for folders in folders_of.values() for folder in folders}
     with_a_table_per_class = {table.parent.parent for table, folders in folders_of.items() if folders == {table.parent}}
     in_folders, unlabelled = [], []
@@ -79,6 +81,10 @@ def _not_listed(source: Source, tables: dict[Path, list[Entry]]) -> tuple[list[E
         else:
             unlabelled.append(image)
     return _label_by_folder(in_folders), unlabelled
+
+
+def _folders(entries: Iterable[Entry]) -> set[Path]:
+    return set(map(Path, {entry.path.rpartition(os.sep)[0] for entry in entries}))
 
 
 def _label_by_folder(found: list[tuple[Entry, list[str]]]) -> list[Entry]:
@@ -118,7 +124,7 @@ def _compared_with_folders(table: Path, entries: list[Entry], source: Source) ->
 def _passed_over(source: Source, entries: list[Entry]) -> list[str]:
     """Images in formats that are not read, and any other file that lies among a class's images."""
     known = {*source.images, *(entry.path for entry in entries)}
-    class_folders = {PurePath(entry.path).parent for entry in entries if entry.table is None}
+    class_folders = _folders(entry for entry in entries if entry.table is None)
     reasons = [f"{file} lies in a run folder" for file in source.in_run_folders if file not in known]
     for file in (Path(file) for file in source.files if file not in known):
         if file.suffix.lower() in UNSUPPORTED_SUFFIXES:

@@ -24,6 +24,8 @@ def find(source: Source) -> Listing | None:
     if not (is_described or source.is_folder):
         return None
     home = _home_of(source.root / source.path.name) if is_described else source
+    if not (is_described or home.with_suffix(".txt") or "images" in home.root.parts):
+        return None
     files = {image: path for image in home.images if (path := _labels_of(image))}
     if not any(map(_may_be_yolo, files.values())) or has_a_label_table(source):
         if is_described:

@@ -16,6 +16,7 @@ __all__ = [
     "load_dataset",
     "load_model",
     "train",
+    "verify",
 ]
 # Where each name is, unless that is `api`.
 _MODULES = {"Description": "threats.description", "Threat": "threats.threat", "train": "training.encoders.interface"}
@@ -26,7 +27,7 @@ if not Path(__file__).with_name("attacks").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 
 if TYPE_CHECKING:
-    from robustsign.api import corrupt, evaluate, load_dataset, load_model
+    from robustsign.api import corrupt, evaluate, load_dataset, load_model, verify
     from robustsign.threats.description import Description
     from robustsign.threats.threat import Threat
     from robustsign.training.encoders.interface import train

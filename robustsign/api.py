@@ -22,11 +22,13 @@ from robustsign.data.arrays import from_arrays
 from robustsign.data.dataset import Dataset
 from robustsign.data.loading import open_dataset
 from robustsign.evaluation.evaluate import Evaluation
+from robustsign.evaluation.sequential import for_verifying
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Model
 from robustsign.models.opening import Opener
 from robustsign.results.files import save_results
 from robustsign.results.results import Results
+from robustsign.results.verdicts import Verdict, judge, overall
 
 
 class SavableResults(Results):
@@ -36,6 +38,15 @@ class SavableResults(Results):
 
         save_results(self, Path(folder))
         write_report(self, Path(folder))
+
+    def verdicts(self) -> list[Verdict]:
+        """One for each requirement and model."""
+        return judge(self)
+
+    @property
+    def outcome(self) -> str | None:
+        """pass, fail or inconclusive. None without requirements."""
+        return overall(verdicts) if (verdicts := self.verdicts()) else None
 
 
 ModelSource = Model | str | Path | Callable[..., Any]
@@ -82,22 +93,29 @@ def evaluate(
 
     `options` are the flags of `robustsign attack`, with underscores: `limit=200`, `eps=2/255`, `bgr=True`.
     """
+    common: dict[str, Any] = {"profile": profile, "seed": seed, "device": device, "config": config, "trust": trust}
+    return _tested(model, data, False, suite=suite, **common, **options)
+
+
+def verify(
+    model: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource],
+    data: Dataset | str | Path | tuple[Any, Any],
+    require: str | Path,
+    **options: Any,
+) -> SavableResults:
+    """Run what a file of requirements needs, until each is decided. It takes the arguments of `evaluate`."""
+    return _tested(model, data, True, require=require, **options)
+
+
+def _tested(
+    model: Any, data: Any, verifying: bool, config: str | Path | None = None, trust: bool = False, **options: Any
+) -> SavableResults:
     given = options.pop("threat", [])
     threats = given if isinstance(given, list | tuple) else [given]
     options["threat"] = [str(threat) for threat in threats if isinstance(threat, str | Path)] or None
-    sections: dict[str, type[Section]] = {"attack": AttackSettings, "model": ModelSettings, "data": DataSettings}
-    overrides: dict[str, Any] = {
-        "profile": profile,
-        "seed": seed,
-        "device": device and str(device),
-        **{name: {} for name in sections},
-    }
-    for key, value in _plain(options | {"suite": suite}).items():
-        name = next((name for name, section in sections.items() if key in section.model_fields), None)
-        if name is None:
-            raise unknown("argument", key, [field for section in sections.values() for field in section.model_fields])
-        overrides[name][key] = value
+    objects, overrides = [threat for threat in threats if not isinstance(threat, str | Path)], _overrides(options)
     settings = load_settings(Path(config) if config else None, overrides)
+    settings = for_verifying(settings) if verifying else settings
     if isinstance(data, tuple):
         data = from_arrays(*(part.cpu() if isinstance(part, Tensor) else part for part in data))
     dataset = (
@@ -119,9 +137,24 @@ def evaluate(
     else:
         models = [opened(source) for source in (model if isinstance(model, list | tuple) else [model])]
     helper = opener.open(settings.attack.surrogate) if settings.attack.surrogate else None
-    evaluation = Evaluation(models, dataset, settings, helper, [t for t in threats if not isinstance(t, str | Path)])
+    evaluation = Evaluation(models, dataset, settings, helper, objects, only_required=verifying)
     with closing(OutcomeStore()) as store:
-        return SavableResults(**vars(evaluation.run(store)))
+        return SavableResults(**vars(evaluation.run(store, until_decided=verifying)))
+
+
+def _overrides(options: dict[str, Any]) -> dict[str, Any]:
+    """Each option in its section, as in a config file."""
+    sections: dict[str, type[Section]] = {"attack": AttackSettings, "model": ModelSettings, "data": DataSettings}
+    overrides: dict[str, Any] = {key: options.pop(key, None) for key in ("profile", "seed", "device")}
+    overrides |= {"device": overrides["device"] and str(overrides["device"])} | {name: {} for name in sections}
+    homes = {key: name for name, section in reversed(sections.items()) for key in section.model_fields} | {
+        "class": "attack"
+    }
+    for key, value in _plain(options).items():
+        if key not in homes:
+            raise unknown("argument", key, homes)
+        overrides[homes[key]][key] = value
+    return overrides
 
 
 def _plain(options: Mapping[str, Any]) -> dict[str, Any]:

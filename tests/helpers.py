@@ -1,7 +1,9 @@
 """Small models, images and files that many tests need."""
 
+import json
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -22,9 +24,22 @@ COLOURS = np.array([(200, 40, 30), (40, 200, 30), (30, 40, 200)])
 def cli(*arguments, status=0):
     """Run a command in this process, and return all that it printed."""
     result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    assert result.exit_code in np.atleast_1d(status), result.output
     assert "Traceback" not in result.output
     return result.output
+
+
+def requirements(folder, *entries, **entry):
+    """Writes r.toml, with several requirements as dicts or with one as keywords."""
+    tables = ("".join(f"{key} = {json.dumps(value)}\n" for key, value in one.items()) for one in entries or [entry])
+    (folder / "r.toml").write_text("".join(f"[[requirement]]\n{table}" for table in tables))
+    return folder / "r.toml"
+
+
+def junit_cases(run):
+    """By name: the tag of each case's result, and its text."""
+    cases = ElementTree.parse(run / "junit.xml").iter("testcase")
+    return {case.get("name"): (case[0].tag, case[0].text) for case in cases}
 
 
 def replayed(run, *flags):

@@ -13,6 +13,7 @@ from robustsign import __version__
 from robustsign.cli import flags
 from robustsign.cli.failures import exit_status_of
 from robustsign.core.allocator import keep_freed_memory
+from robustsign.results.withdrawal import withdraw_verdict
 
 if TYPE_CHECKING:
     from robustsign.cli.context import Context
@@ -77,6 +78,7 @@ def about(
 @command(flags.SCENE, flags.DATA, flags.METHOD, flags.RULES, flags.ATTACK)
 def run(context: "Context") -> int:
     """Render, train, attack and report, skipping what is done."""
+    withdraw_verdict(context.run.folder, replaces_results=True)
     from robustsign.cli import stages
 
     return stages.run_all(context)
@@ -119,20 +121,35 @@ def attack(
     ] = False,
 ) -> int:
     """Test models under corruptions and attacks, and write the report."""
+    withdraw_verdict(context.run.folder, replaces_results=True)
     from robustsign.cli import stages
 
     return stages.attack(context, models or [], train_baselines=not no_baselines)
+
+
+@command(flags.DATA, flags.VERIFY, flags.MODEL)
+def verify(context: "Context", models: Models = None) -> int:
+    """Run what the requirements need, on more and more images until each is decided."""
+    withdraw_verdict(context.run.folder, replaces_results=True)
+    from robustsign.cli import stages
+
+    return stages.verify(context, models or [])
 
 
 @command(flags.REQUIRE)
 def report(
     context: "Context",
     runs: Annotated[list[Path] | None, typer.Argument(help="One run folder, or an old and a new one.")] = None,
+    fail_if_worse: Annotated[
+        bool, typer.Option("--fail-if-worse", help="Exit 1 if a figure of the new run is clearly worse.")
+    ] = False,
 ) -> int:
     """Rebuild the report from stored results, or compare two runs."""
+    folders = runs or [context.run.folder]
+    withdraw_verdict(folders[-1], replaces_results=False)
     from robustsign.cli import reporting
 
-    return reporting.report(context, runs or [context.run.folder])
+    return reporting.report(context, folders, fail_if_worse)
 
 
 @command([flag for flag in flags.DATA if flag.name != "--data"])

@@ -10,25 +10,26 @@ from robustsign.cli.failures import OTHER_FAILURE
 from robustsign.cli.terminal import print_table, say
 from robustsign.core.errors import InputError
 from robustsign.evaluation.replay import reopen, reopen_attack, replay
-from robustsign.results.files import read_info, read_threats
+from robustsign.results.files import load_results
 
 
 def replay_run(context: Context, folder: Path, sources: Sequence[str]) -> int:
-    info, rows, faults = read_info(folder), [], []
-    if sources and len(sources) != len(info["models"]):
-        raise InputError(f"Give one --model for each model of the run, in this order: {', '.join(info['models'])}.")
-    threats, shown = read_threats(info), {example["condition"] for example in info.get("examples", [])}
+    results, rows, faults = load_results(folder), [], []
+    if sources and len(sources) != len(results.models):
+        raise InputError(f"Give one --model for each model of the run, in this order: {', '.join(results.models)}.")
+    shown = {results.threats[example["condition"]] for example in results.evidence.examples}
     attacks = {
-        name: reopen_attack(threats[name], context.settings.attack.threat, context.trust)
-        for name in shown
-        if threats[name].kind == "attack"
+        t.name: reopen_attack(t, context.settings.attack.threat, context.trust) for t in shown if t.kind == "attack"
     }
-    for name, source in zip_longest(info["models"], sources):
-        model = reopen(folder, name, info, source, context.device, context.trust)
-        examples = [example for example in info.get("examples", []) if example["model"] == name]
+    for name, source in zip_longest(results.models, sources):
+        model = reopen(folder, name, results.info, source, context.device, context.trust)
+        examples = [example for example in results.evidence.examples if example["model"] == name]
         for condition, tally in replay(folder, model, examples, attacks).items():
             rows.append((name, condition, tally.confirmed + len(tally.faults), tally.confirmed))
             faults += tally.faults
+    if not rows:
+        say("This run saved no failing example, so there is nothing to confirm.")
+        return 0
     print_table(("model", "condition", "examples", "confirmed"), rows)
     for fault in faults:
         say(fault)

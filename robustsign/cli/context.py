@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from robustsign.cli.flags import DEFAULT_RUN, Option
 from robustsign.config.data import DataSettings
 from robustsign.config.loading import load_settings
+from robustsign.config.settings import Settings
 from robustsign.core.errors import InputError, some
 from robustsign.core.progress import show_log
 from robustsign.core.run import Run
@@ -30,10 +31,13 @@ class Context:
             if flag.setting:
                 section, _, key = flag.setting.rpartition(".")
                 (self.overrides.setdefault(section, {}) if section else self.overrides)[key] = value
-        self.settings = load_settings(self.config, self.overrides)
         self.run = Run(others["--run"] or DEFAULT_RUN)
         self.trust = bool(others.get("--trust"))
         self._datasets: dict[DataSettings, Dataset] = {}
+
+    @cached_property
+    def settings(self) -> Settings:
+        return load_settings(self.config, self.overrides)
 
     @cached_property
     def device(self) -> "torch.device":

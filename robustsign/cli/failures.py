@@ -2,7 +2,6 @@
 
 import errno
 import os
-import sqlite3
 import sys
 from collections.abc import Callable
 
@@ -28,12 +27,17 @@ def _explained(error: BaseException) -> str:
         return str(error)
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted. Repeat the command to resume."
-    if isinstance(error, sqlite3.OperationalError) or getattr(error, "errno", None) in (
-        errno.ENOSPC,
-        errno.EDQUOT,
-        errno.EFBIG,
-    ):
-        return f"Writing failed, most likely because the disk is full ({error}). Free some space, {_RESUME}"
+    code = getattr(error, "sqlite_errorname", "")
+    if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+        return f"Another program has locked the run's outcomes.sqlite. Close it, {_RESUME}"
+    if code == "SQLITE_FULL" or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        return f"Writing failed because the disk is full ({error}). Free some space, {_RESUME}"
+    if code.startswith("SQLITE_IOERR") or getattr(error, "errno", None) == errno.EFBIG:
+        return (
+            f"The disk refused to read or write ({error}). Check its free space and any limit on file size, {_RESUME}"
+        )
+    if code.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM")):
+        return f"The run's outcomes.sqlite cannot be written ({error}). Check its permissions, {_RESUME}"
     if isinstance(error, OSError):
         return f"{error}. Check the path and its permissions, {_RESUME}"
     if isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error):

@@ -40,7 +40,7 @@ def options(panel: str, section: str = "", only: Sequence[str] = ()) -> list[Opt
                 name = "--" + (flag.name or key).replace("_", "-")
                 kind = list[str] if flag.repeatable else {"": bool, "N": int}.get(flag.value, str)
                 text = _with_default(flag.help, getattr(defaults, key))
-                found.append(Option(name, kind, panel, text, flag.value, f"{section}.{key}".lstrip(".")))
+                found.append(Option(name, kind, panel, text, flag.value, f"{section}.{field.alias or key}".lstrip(".")))
     return found
 
 
@@ -64,7 +64,9 @@ RULES = options("KEMLP", "kemlp")
 METHOD = options("Encoder", "encoder") + options("Encoder", "heads")
 ATTACK = options("Threats", "attack")
 CLUSTER = options("Cluster", "attack", ["scheduler"])
-REQUIRE = options("Requirements", "attack", ["require"])
+REQUIRE = options("Requirements", "attack", ["require", "frames_per_sign"])
+# verify chooses the threats, the severities and the classes itself.
+VERIFY = [flag for flag in ATTACK if flag.name not in ("--only", "--severity", "--class")]
 THREAT = options("Threats", "attack", ["threat"])
 STICKER_SIZE = options("Threats", "attack", ["sticker_size"])
 TRUST = [Option("--trust", bool, "Your own model", "Load formats that can run code: .pt2 and TorchScript.")]

@@ -1,62 +1,80 @@
 """The `report` command, and what `attack` prints at its end."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from robustsign.cli.context import Context
 from robustsign.cli.terminal import print_table, say
 from robustsign.core.errors import InputError
 from robustsign.core.run import Run
+from robustsign.data.repeats import Repeats
+from robustsign.report.junit import verdict_in_words
 from robustsign.report.wording import percent, span
 from robustsign.report.writing import write_report
-from robustsign.results.comparisons import compare_runs
-from robustsign.results.files import load_results
-from robustsign.results.requirements import Requirement, read_requirements
+from robustsign.results.comparisons import Changes, compare_runs
+from robustsign.results.csv_files import write_csv
+from robustsign.results.files import load_results, update_results
+from robustsign.results.requirements import read_requirements, stored_form
 from robustsign.results.results import AccuracyFigure, Results
-from robustsign.results.verdicts import EXIT_STATUS, overall
+from robustsign.results.slices import weakest_slices
+from robustsign.results.verdicts import EXIT_STATUS, PASS, judge, worst_of
 
 _MODELS_PER_TABLE = 4  # to fit a terminal
 
 
-def report(context: Context, folders: Sequence[Path]) -> int:
-    if len(folders) > 2:
-        raise InputError("Give one run folder, or two to compare: the old one, then the new one.")
-    path = context.settings.attack.require
-    requirements = read_requirements(Path(path)) if path else None
-    runs = [load_results(folder) for folder in folders]
+def report(context: Context, folders: Sequence[Path], fail_if_worse: bool) -> int:
+    if len(folders) > 2 or (fail_if_worse and len(folders) < 2):
+        raise InputError(
+            "Give one run folder, or two to compare: the old one, then the new one. --fail-if-worse needs two."
+        )
+    attack = context.settings.attack
+    updates: dict[str, Any] = {}
+    requirements = read_requirements(Path(attack.require)) if attack.require else None
+    *old, results = (load_results(folder) for folder in folders)
+    if attack.frames_per_sign:
+        results.repeats = Repeats.declared(attack.frames_per_sign, results.images.label.to_numpy())
+        updates["repeats"] = asdict(results.repeats)
+    if requirements:
+        judge(results, requirements)  # those that do not fit the results are refused, and not stored
+        results.info["requirements"] = updates["requirements"] = stored_form(requirements)
+    changes = compare_runs(old[0], results, str(folders[0]), fail_if_worse) if old else None
     with Run(folders[-1]).locked():
-        return present(runs[-1], folders[-1], requirements, (folders[0], runs[0]) if len(runs) == 2 else None)
+        if updates:
+            update_results(folders[-1], updates)
+        if attack.frames_per_sign:
+            write_csv(folders[-1] / "results.csv", results.to_frame())
+        return present(results, folders[-1], changes)
 
 
-def present(
-    results: Results,
-    folder: Path,
-    requirements: Sequence[Requirement] | None = None,
-    earlier: tuple[Path, Results] | None = None,
-) -> int:
+def present(results: Results, folder: Path, changes: Changes | None = None) -> int:
     """Write the report, print its gist, and return the exit status."""
-    changes = compare_runs(earlier[1], results) if earlier else []
-    verdicts = write_report(results, folder, requirements, changes, str(earlier[0]) if earlier else "")
-    if earlier:
-        rows = [
-            (
-                c.second.model,
-                c.second.condition,
-                c.n,
-                percent(c.first_accuracy),
-                percent(c.second_accuracy),
-                f"{c.p_value:.2g}",
-                c.change + " (unreliable)" * (not c.reliable),
-            )
-            for c in changes
-        ]
-        print_table(("model", "condition", "n", "old", "new", "p (Holm)", "change"), rows)
+    verdicts, gate = write_report(results, folder, changes), changes.gate if changes else []
+    if changes:
+        _print_changes(changes)
     else:
         _print_figures(results)
     for verdict in verdicts:
-        say(f"{verdict.wording.upper()}: {verdict.model}, {verdict.requirement.title}. {verdict.explanation}")
+        say(f"{verdict.wording.upper()}: {verdict.model}, {verdict.title}. {verdict_in_words(verdict)}")
+    for check in (check for check in gate if check.outcome != PASS):
+        say(f"{check.outcome.upper()}: {check.model}, no worse than before: {check.condition}. {check.explanation}")
     say(f"Report: {folder / 'report.html'}")
-    return EXIT_STATUS[overall(verdicts)]
+    return EXIT_STATUS[worst_of([*(verdict.outcome for verdict in verdicts), *(check.outcome for check in gate)])]
+
+
+def _print_changes(changes: Changes) -> None:
+    rows = [
+        (
+            *(c.second.model, c.second.condition, c.n, percent(c.first_accuracy), percent(c.second_accuracy)),
+            f"{c.p_value:.2g}",
+            c.change if c.reliable else f"{c.change} (unreliable)",
+        )
+        for c in changes.comparisons
+    ]
+    print_table(("model", "condition", "n", "old", "new", "p (Holm)", "change"), rows)
+    if changes.other_meaning:
+        say(f"Not compared, as they mean something else at another input size: {', '.join(changes.other_meaning)}.")
 
 
 def _print_figures(results: Results) -> None:
@@ -70,7 +88,7 @@ def _print_figures(results: Results) -> None:
         print_table(("condition", "n", *models), rows)
         say("")
     say("Accuracy with its 95% interval. ≤ marks an attack's figure: a better attack may exist.")
-    for model, cost in results.info.get("patch_cleanser", {}).items():
+    for model, cost in results.evidence.patch_cleanser.items():
         say(
             f"{model} takes {cost['passes_per_answer']:.0f} passes of the bare model per answer. The bare model is "
             f"{percent(cost['bare_accuracy'])} correct on clean images, and no certificate (≥) holds for it."
@@ -79,6 +97,13 @@ def _print_figures(results: Results) -> None:
         if mean := results.mean_corruption_error(model):
             interval = span((mean["ci_low"], mean["ci_high"]))
             say(f"Mean corruption error of {model}: {percent(mean['error'])} ({interval}), n = {mean['n']}.")
+        for found in weakest_slices(results, headline["clean"][model])[:1]:
+            if found.significant:
+                rates = (
+                    f"{percent(found.accuracy)} of {found.n} clean images, against "
+                    f"{percent(found.accuracy_of_rest)} of the rest"
+                )
+                say(f"{model} is weakest where {found.clause}: it reads {rates}.")
     for figures in headline.values():
         for figure in figures.values():
             if figure.status != "ok":
@@ -86,5 +111,5 @@ def _print_figures(results: Results) -> None:
 
 
 def _cell(results: Results, figure: AccuracyFigure) -> str:
-    bound, doubt = {"upper": "≤", "lower": "≥"}.get(figure.bound, ""), " !" * (figure.status != "ok")
+    bound, doubt = {"upper": "≤", "lower": "≥"}.get(figure.bound, ""), "" if figure.status == "ok" else " !"
     return f"{bound}{percent(figure.accuracy)} ({span(results.interval(figure))}){doubt}"

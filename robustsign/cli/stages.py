@@ -14,10 +14,14 @@ from robustsign.config.data import DataSettings
 from robustsign.core.errors import RunError, some
 from robustsign.data.training_set import TrainingSet
 from robustsign.evaluation.evaluate import Evaluation
+from robustsign.evaluation.sequential import for_verifying
 from robustsign.evaluation.store import OutcomeStore
-from robustsign.evaluation.suites import conditions_for
+from robustsign.results.derived import EVERY_THREAT
 from robustsign.results.files import save_results
 from robustsign.results.requirements import read_requirements
+from robustsign.results.verdicts import EXIT_STATUS, FAIL
+from robustsign.threats.catalogue import Catalogue
+from robustsign.threats.threat import Request
 from robustsign.training.baselines.objectives import USUAL_BASELINES
 from robustsign.training.baselines.stage import baseline_names
 from robustsign.training.encoders.methods import method_named
@@ -47,7 +51,7 @@ def _needs_rendering(context: Context) -> bool:
 def train(context: Context, encoder: bool = False, baselines: Sequence[str] = ()) -> None:
     names = baseline_names(baselines)
     with context.run.locked():
-        if failures := _train(context, [ENCODER] * encoder + names, _remembered_data(context)):
+        if failures := _train(context, [ENCODER, *names] if encoder else names, _remembered_data(context)):
             raise RunError(" ".join(failures.values()))
 
 
@@ -55,23 +59,29 @@ def attack(context: Context, sources: Sequence[str], train_baselines: bool) -> i
     _check_attack_settings(context)
     with context.run.locked():
         context.dataset(context.data_settings())  # a missing dataset is the first thing to mend
+        missing = [] if sources else [name for name in USUAL_BASELINES if name not in context.model_names()]
         failures = {}
-        if (
-            not sources
-            and (missing := [name for name in USUAL_BASELINES if name not in context.model_names()])
-            and train_baselines
-        ):
+        if missing and train_baselines:
             log.warning("Training the missing baselines first: %s. --no-baselines skips this.", some(missing))
             # They learn from the run's own data, whatever they are then tested on.
             failures = _train(context, missing, DataSettings(**context.run.training_data()))
         return _attack(context, sources, failures)
 
 
+def verify(context: Context, sources: Sequence[str]) -> int:
+    context.settings = for_verifying(context.settings)
+    _check_attack_settings(context)
+    with context.run.locked():
+        return _attack(context, sources, {}, verifying=True)
+
+
 def _check_attack_settings(context: Context) -> None:
     """What is wrong with them is said before any training."""
-    conditions_for(context.settings.attack)
-    if context.settings.attack.require:
-        read_requirements(Path(context.settings.attack.require))
+    attack = context.settings.attack
+    catalogue = Catalogue(attack)
+    catalogue.planned(Request(attack))
+    for requirement in read_requirements(Path(attack.require)) if attack.require else ():
+        requirement.threat(catalogue.descriptions(attack) | {EVERY_THREAT.name: EVERY_THREAT})
 
 
 def _remembered_data(context: Context) -> DataSettings:
@@ -87,20 +97,27 @@ def _train(context: Context, names: Sequence[str], data_settings: DataSettings) 
     return train_models(context.run, names, data, context.settings.model_copy(update={"data": data_settings}))
 
 
-def _attack(context: Context, sources: Sequence[str], failures: Mapping[str, str]) -> int:
-    settings, data_settings = context.settings, context.data_settings()
-    dataset = context.dataset(data_settings)
+def _attack(context: Context, sources: Sequence[str], failures: Mapping[str, str], verifying: bool = False) -> int:
+    # Load
+    folder, settings = context.run.folder, context.settings.model_copy(update={"data": context.data_settings()})
+    dataset = context.dataset(settings.data)
     models = context.open_models(sources, dataset)
     helper = context.open_models([settings.attack.surrogate], dataset)[0] if settings.attack.surrogate else None
-    evaluation = Evaluation(models, dataset, settings.model_copy(update={"data": data_settings}), helper)
+
+    # Plan
+    evaluation = Evaluation(models, dataset, settings, helper, only_required=verifying)
+    evaluation.missing_models += failures
     evaluation.warn([f"{name} is missing from these results. {failure}" for name, failure in failures.items()])
-    if not settings.data.path and (
-        stale := [m.name for m in models if m.is_ours and m.card["trained_on"] != dataset.digest]
-    ):
+    stale = [model.name for model in models if model.is_ours and model.card["trained_on"] != dataset.digest]
+    if stale and not context.settings.data.path:
         evaluation.warn([f"These models were trained on other data than the run now has: {some(stale, 10)}."])
-    with closing(OutcomeStore(context.run.folder / "outcomes.sqlite")) as store:
-        results = evaluation.run(store, earlier=context.run.folder)
+
+    # Run
+    with closing(OutcomeStore(folder / "outcomes.sqlite")) as store:
+        results = evaluation.run(store, earlier=folder, until_decided=verifying)
     results.info["command"] = shlex.join(["robustsign", *sys.argv[1:]])
-    save_results(results, context.run.folder)
-    status = present(results, context.run.folder)
-    return status or (OTHER_FAILURE if failures else 0)
+
+    # Judge and write
+    save_results(results, folder)
+    status = present(results, folder)
+    return OTHER_FAILURE if failures and status != EXIT_STATUS[FAIL] else status

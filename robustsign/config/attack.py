@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from robustsign.config.section import Caseless, Count, Flag, Names, Positive, Section, Share
+from robustsign.config.section import Caseless, Count, Flag, Names, Positive, Section, Share, as_texts, listed
 from robustsign.core.errors import InputError
 
 
@@ -16,10 +16,6 @@ def _fraction(value: Any) -> Any:
         raise ValueError("should be a number or a fraction, such as 8/255") from None
 
 
-def _one_or_more(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 class AttackSettings(Section):
     suite: Annotated[str, Caseless, Flag("NAME", "all, corruptions, pgd, sticker, audit or certify")] = "all"
     only: Annotated[Names, Flag("A,B", "Just these conditions, such as fog,linf_worst")] = []
@@ -28,9 +24,19 @@ class AttackSettings(Section):
     ] = []
     threat: Annotated[
         list[str],
-        BeforeValidator(_one_or_more),
+        BeforeValidator(as_texts),
         Flag("FILE.py:NAME", "A threat of your own. Repeatable", repeatable=True),
     ] = []
+    severity: Annotated[list[Count], BeforeValidator(listed), Flag("A,B", "The corruptions' severity, or several")] = []
+    tested_classes: Annotated[
+        list[str],
+        BeforeValidator(as_texts),
+        Field(alias="class"),
+        Flag("NAME", "Test only this class: a name, an id or a pattern. Repeatable", name="class", repeatable=True),
+    ] = []
+    frames_per_sign: Annotated[
+        Count | None, Flag("N", "The data holds up to N frames of a sign, without saying which")
+    ] = None
     limit: Annotated[Count | None, Flag("N", "A seeded sample of N images, stratified by class")] = None
     first: Annotated[Count | None, Flag("N", "The first N test images")] = None
     corruption_images: Count | None = None  # None takes the whole test split

@@ -67,6 +67,12 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
+class SettingError(InputError):
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 S = TypeVar("S", bound=Section)
 
 
@@ -78,10 +84,10 @@ def validated(section: type[S], values: Any, what: str) -> S:
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         name = ".".join(part for part in problem["loc"] if isinstance(part, str))
         if problem["type"] == "extra_forbidden":
-            raise unknown(what, name, _names(section)) from None
+            raise SettingError(str(unknown(what, name, _names(section))), name) from None
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
         value = f" = {problem['input']!r}" if name and not isinstance(problem["input"], dict) else ""
-        raise InputError(f"Bad {what} {name}{value}: {reason}.".replace(" :", ":")) from None
+        raise SettingError(f"Bad {what} {name}{value}: {reason}.".replace(" :", ":"), name) from None
 
 
 def _names(section: type[Section]) -> list[str]:

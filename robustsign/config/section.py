@@ -22,6 +22,11 @@ def listed(value: Any) -> Any:
     return [value] if isinstance(value, int | float) else value
 
 
+def as_texts(value: Any) -> list[str]:
+    """One item or several, any of which may hold a comma."""
+    return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
 Caseless = BeforeValidator(_lower)
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -31,7 +36,7 @@ Names = Annotated[list[str], BeforeValidator(listed)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, populate_by_name=True)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from robustsign.core.errors import InputError
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSIONS = dict.fromkeys(("run", "dataset", "model", "encoder", "checkpoint", "outcomes", "results", "trial"), 1)
+FORMAT_VERSIONS = dict.fromkeys(("run", "dataset", "model", "encoder", "checkpoint", "outcomes", "table", "trial"), 1)
+FORMAT_VERSIONS["results"] = 2  # results/format_1.py reads the first
 
 
 @contextmanager
@@ -43,12 +44,15 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def move_aside(path: Path, wanted: Path) -> Path:
-    """Move `path` to `wanted`, or beside it if that is taken. Returns where it went."""
+def free_place(wanted: Path) -> Path:
+    """`wanted`, or a numbered name beside it if that is taken."""
     numbered = (wanted.with_name(f"{wanted.name}-{number}") for number in count(2))
-    free = next(place for place in chain([wanted], numbered) if not place.exists())
-    free.parent.mkdir(parents=True, exist_ok=True)
-    return path.rename(free)
+    return next(place for place in chain([wanted], numbered) if not place.exists())
+
+
+def move_aside(path: Path, wanted: Path) -> Path:
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    return path.rename(free_place(wanted))
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -60,10 +60,15 @@ def _read_file(path: Path) -> list[str]:
     rows = rows[headers[0] + 1 :] if headers else rows
     if all(len(row) == 1 for row in rows) or len(rows) == 1:
         return [cell for row in rows for cell in row]
+    if not header and not any(whole_number(cell) is not None for cell in (rows[0][0], rows[-1][0])):
+        lines = [line.strip().strip('"') for line in read_text(path).splitlines()]
+        return [line for line in lines if line and not line.startswith("#")]  # labels that hold the separator
     output = next((index for index, key in enumerate(header) if key in _OUTPUT_HEADERS), 0)
     name = next((index for index, key in enumerate(header) if key in _NAME_HEADERS), int(output == 0))
+    if (output, name) == (0, 1) and len(header) <= 2:  # the last cell may hold the separator
+        rows = [[row[0], ", ".join(row[1:])] if header or len({*map(len, rows)}) > 1 else row for row in rows]
     for row in rows:
-        if len(row) <= max(output, name) or whole_number(row[output]) is None:
+        if len(row) <= max(output, name) or not row[name] or whole_number(row[output]) is None:
             raise InputError(
                 f"{path} has the row '{', '.join(row)}'. Write one label per line, or rows of output number and label."
             )

@@ -12,6 +12,7 @@ from torch import Tensor
 from robustsign.attacks.pixels import to_floats
 from robustsign.data.dataset import BENCHMARKS, Dataset
 from robustsign.data.sampling import training_splits
+from robustsign.data.seen import record_of
 
 MOST_HELD_BYTES = 2**31  # a larger split is read batch by batch
 _SURVEYED_IMAGES = 20_000
@@ -68,6 +69,10 @@ class TrainingSet:
     def mean_image(self) -> Tensor:
         return self.train.surveyed(lambda images: images.sum(0, keepdim=True)).sum(0, True) / len(self.train.survey())
 
+    @cached_property
+    def _record(self) -> str | None:
+        return record_of(self.dataset, np.concatenate([self._splits["train"], self._splits["val"]]), self.side)
+
     def recipe(self) -> dict[str, Any]:
         return {"data": self.dataset.digest, "size": self.side}
 
@@ -79,6 +84,6 @@ class TrainingSet:
             "class_ids": None if ids is None else list(ids),
             "size": self.side,
             "crop": self.dataset.crop,
-            # A dataset without splits is recognised by this, so that its training part is never tested on.
             "trained_on": self.dataset.digest,
+            "trained_images": self._record,
         }

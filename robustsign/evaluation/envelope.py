@@ -8,7 +8,6 @@ import numpy as np
 
 from robustsign.data.dataset import Dataset
 from robustsign.results.results import Results
-from robustsign.results.statistics import interval
 
 # By attribute: its title, and the edges of its bands.
 _BANDS = {
@@ -26,7 +25,7 @@ def envelope(results: Results, dataset: Dataset) -> Iterator[dict[str, Any]]:
             bands = np.digitize(np.abs(dataset.attributes[attribute][figure.images]), edges[1:-1])
             for band, (start, end) in enumerate(pairwise(edges)):
                 if (rows := bands == band).any():
-                    low, high = interval(figure.correct[rows], results.groups(figure.images[rows]))
+                    low, high = results.interval(figure, rows)
                     yield {
                         "model": model,
                         "attribute": attribute,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from math import ceil
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,32 +13,41 @@ from torch import Tensor
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.stickers.search import harm_map
 from robustsign.attacks.target import TwoStage, decide
+from robustsign.core import storage
 from robustsign.data.sheets import png
 from robustsign.evaluation import rejection
 from robustsign.evaluation.runner import PlannedFigure, Runner, Subject
 from robustsign.models import defences
 from robustsign.models.model import Model
-from robustsign.results.files import EVIDENCE, pictures_digest
+from robustsign.results.files import stored_evidence
 from robustsign.results.results import AccuracyFigure, Results
 from robustsign.threats.corruptions import CLEAN
 from robustsign.threats.threat import Measured, Threat
 
 _EXAMPLES = {"upper": 200, "measured": 3, "lower": 0}  # saved per figure; corruptions can be made again from the seed
 _LATENT_IMAGES = 64
+_REVISION = 1  # raise it when what is collected changes
 
 
 @torch.no_grad()
-def collect_evidence(results: Results, runner: Runner, origins: Mapping[AccuracyFigure, PlannedFigure]) -> None:
+def add_evidence(
+    results: Results, runner: Runner, origins: Mapping[AccuracyFigure, PlannedFigure], earlier: Path | None
+) -> None:
+    """Takes it over from the folder `earlier` if that holds the same, and else collects it."""
+    key = storage.digest([_REVISION, results.info["key"], results.classes, results.info["requirements"]])
+    if earlier and (stored := stored_evidence(earlier, key)):
+        results.evidence, results.pictures = stored
+        return
     collector = _Collector(results, runner, origins)
-    for figure in filter(results.is_headline, origins):
-        collector.add(figure)
-    results.info["evidence_sha256"] = pictures_digest(results.pictures)  # which also marks it as whole
+    for figure in origins:
+        if figure.is_headline:
+            collector.add(figure)
+    results.evidence.evidence_key = key
 
 
 class _Collector:
     def __init__(self, results: Results, runner: Runner, origins: Mapping[AccuracyFigure, PlannedFigure]) -> None:
         self.results, self.runner, self.origins = results, runner, origins
-        results.info |= {key: kind() for key, kind in EVIDENCE.items()}
 
     def add(self, figure: AccuracyFigure) -> None:
         planned, rows = self.origins[figure], self._failures(figure)
@@ -52,7 +62,7 @@ class _Collector:
         self._save_maps(figure, subject)
         self._save_exports(planned)
         if rejection.applies(self.results, figure, subject):
-            self.results.info["rejection"] += rejection.curve(self.results, self.runner, figure, planned)
+            self.results.evidence.rejection += rejection.curve(self.results, self.runner, figure, planned)
         if threat == CLEAN and subject.model.inner:
             self._note_cost(figure, subject, subject.model.inner)
         if isinstance(subject.model.target.judge, TwoStage):
@@ -66,14 +76,14 @@ class _Collector:
                 stem = f"pictures/{self._folder(subject)}/sticker-3d-{self.results.classes.index(row['class'])}"
                 self.results.pictures |= {f"{stem}-{kind}.png": file for kind, file in files.items()}
                 paths = {kind: f"{stem}-{kind}.png" for kind in files}
-                self.results.info["stickers_3d"].append(paths | {"model": subject.model.name} | row)
+                self.results.evidence.stickers_3d.append(paths | {"model": subject.model.name} | row)
 
     def _note_cost(self, figure: AccuracyFigure, subject: Subject, bare: Model) -> None:
         parts = np.array_split(figure.images, ceil(len(figure.images) / _LATENT_IMAGES))
         batches = (self.runner.batch(subject, part.tolist()) for part in parts)
         right = sum(int((decide(bare.target.judge(batch.images)) == batch.labels).sum()) for batch in batches)
         cost = defences.cost(subject.model, self.runner.batch(subject, parts[0].tolist()).images)
-        self.results.info["patch_cleanser"][figure.model] = cost | {"bare_accuracy": right / len(figure.images)}
+        self.results.evidence.patch_cleanser[figure.model] = cost | {"bare_accuracy": right / len(figure.images)}
 
     def _failures(self, figure: AccuracyFigure) -> np.ndarray:
         """The rows that the condition itself made wrong."""
@@ -81,7 +91,7 @@ class _Collector:
         if figure.details:
             caused &= ["attack" in details for details in figure.details]
         elif figure.condition != "clean":
-            caused &= self.results.headline()["clean"][figure.model].correct_on(figure.images)
+            caused &= self.results.clean_correct(figure)
         return np.flatnonzero(caused)[: _EXAMPLES[figure.bound]]
 
     def _keep(self, image: np.ndarray, *parts: object) -> str:
@@ -102,7 +112,7 @@ class _Collector:
     def _save_example(self, figure: AccuracyFigure, subject: Subject, row: int, example: np.ndarray) -> None:
         image = int(figure.images[row])
         label = int(self.runner.dataset.labels[image])
-        self.results.info["examples"].append(
+        self.results.evidence.examples.append(
             {
                 "model": figure.model,
                 "condition": figure.condition,
@@ -118,14 +128,14 @@ class _Collector:
 
     def _save_sample(self, figure: AccuracyFigure, subject: Subject, threat: Threat, examples: np.ndarray) -> None:
         """One picture per condition, of the same well-lit image where no attack has to succeed for it."""
-        if threat.name in self.results.info["samples"] or figure.bound == "lower":
+        if threat.name in self.results.evidence.samples or figure.bound == "lower":
             return
         if isinstance(threat, Measured):
             candidates = figure.images[:16].tolist()
             clearest = candidates[int(self.runner.batch(subject, candidates).images.std((1, 2, 3)).argmax())]
             examples = to_bytes(threat.apply(self.runner.batch(subject, [clearest])))
         if len(examples):
-            self.results.info["samples"][threat.name] = self._keep(examples[0], "pictures", "threats", threat.name)
+            self.results.evidence.samples[threat.name] = self._keep(examples[0], "pictures", "threats", threat.name)
 
     def _save_maps(self, figure: AccuracyFigure, subject: Subject) -> None:
         by_class: dict[int, dict[int, np.ndarray]] = {}
@@ -141,7 +151,7 @@ class _Collector:
                 (255 * share).round().astype(np.uint8), "pictures", self._folder(subject), f"sticker-map-{label}"
             )
             entry = {"model": figure.model, "label": label, "images": len(maps), "file": path}
-            self.results.info["sticker_maps"].append(entry | {"clean": self._clean(subject, next(iter(maps)))})
+            self.results.evidence.sticker_maps.append(entry | {"clean": self._clean(subject, next(iter(maps)))})
 
     def _explain_latents(
         self, figure: AccuracyFigure, subject: Subject, threat: Threat, rows: np.ndarray, examples: np.ndarray
@@ -151,7 +161,7 @@ class _Collector:
         if not isinstance(network, TwoStage) or architecture.get("head") != "spn":
             return
         reads = architecture["reads"]
-        report = self.results.info["latents"].setdefault(model.name, {"names": list(reads), "shifts": {}})
+        report = self.results.evidence.latents.setdefault(model.name, {"names": list(reads), "shifts": {}})
         if "traversals.png" in model.pictures:
             report["traversals"] = f"pictures/traversals-{self.results.models.index(model.name) + 1}.png"
             self.results.pictures[report["traversals"]] = model.pictures["traversals.png"]
@@ -170,7 +180,7 @@ class _Collector:
         deviations = shift.new_tensor(model.card["latent_deviations"])[list(reads.values())].clamp(min=1e-6)
         report["shifts"][threat.name] = (shift.abs().mean(0) / deviations).tolist()
         if failures is not None and figure.predicted[rows[0]] >= 0:
-            example = self.results.info["examples"][-len(rows)]
+            example = self.results.evidence.examples[-len(rows)]
             clean = latents(self.runner.batch(subject, [example["image"]]).images)
             # Later conditions replace earlier ones, so a sticker is explained if one succeeded.
             report["failure"] = example | _spn_evidence(

@@ -12,7 +12,6 @@ from robustsign.attacks.pixels import to_floats
 from robustsign.evaluation.runner import PlannedFigure, Runner, Subject
 from robustsign.results.derived import is_replaced
 from robustsign.results.results import AccuracyFigure, Results
-from robustsign.results.statistics import interval
 from robustsign.threats.threat import Measured
 
 _MOST_IMAGES = {"measured": 400, "upper": 200}
@@ -21,7 +20,7 @@ _BATCH = 100
 
 def applies(results: Results, figure: AccuracyFigure, subject: Subject) -> bool:
     """To clean and corrupted images, and to the strongest attack of each family."""
-    own = [other for other in results.figures if other.model == figure.model and results.is_headline(other)]
+    own = [other for other in results.figures if other.model == figure.model and other.is_headline]
     return "rejection_thresholds" in subject.model.card and figure.bound != "lower" and not is_replaced(figure, own)
 
 
@@ -35,7 +34,7 @@ def curve(results: Results, runner: Runner, figure: AccuracyFigure, planned: Pla
     answer, wrong = (torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True))
     for withheld, threshold in ((0.0, -np.inf), *planned.subject.model.card["rejection_thresholds"]):
         errors = wrong > threshold
-        low, high = interval(errors, results.groups(images))
+        low, high = results.interval(figure, slice(len(images)), errors)
         yield {
             "model": figure.model,
             "condition": figure.condition,

@@ -17,6 +17,7 @@ from robustsign.data.photos import open_photo
 from robustsign.models.defences import SUFFIX, with_patch_cleanser
 from robustsign.models.model import Model
 from robustsign.models.opening import Opener, stated_settings
+from robustsign.results.evidence import Example
 from robustsign.threats.description import Description
 from robustsign.threats.outside import load_threat
 from robustsign.threats.registry import built_in
@@ -68,13 +69,14 @@ def reopen_attack(about: Description, sources: Sequence[str], trust: bool) -> Th
 
 @torch.no_grad()
 def replay(
-    folder: Path, model: Model, examples: list[dict[str, Any]], attacks: Mapping[str, Threat]
+    folder: Path, model: Model, examples: Sequence[Example], attacks: Mapping[str, Threat]
 ) -> dict[str, Replayed]:
     """By condition: how many examples still fool the model within their budget, and what is wrong with the rest."""
     found: dict[str, Replayed] = {}
     for example in examples:
         image, clean = (
-            to_floats(np.array(open_photo(folder / example[key]))[None], model.device) for key in ("file", "clean")
+            to_floats(np.array(open_photo(folder / path))[None], model.device)
+            for path in (example["file"], example["clean"])
         )
         attack = attacks.get(example["condition"])
         budget = attack and replace(attack, severity=example["severity"])

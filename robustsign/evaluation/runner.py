@@ -1,7 +1,7 @@
 """Cuts the work that is not yet stored into shards, and stores what comes back."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from robustsign.data.dataset import Dataset
 from robustsign.evaluation.shards import Executor, Shard, Task
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Model
+from robustsign.results.results import Scope
 from robustsign.threats.keys import key_of
 from robustsign.threats.threat import Threat
 
@@ -31,16 +32,25 @@ class Subject:
     model: Model
     outputs: np.ndarray  # for each class of the data, the model's output
     order: np.ndarray  # the images that it may be tested on; every sample is a beginning of it
+    identity: str = ""  # of the model, as far as its outcomes depend on it
 
     def can_face(self, threat: Threat) -> bool:
         return bool(self.model.target.surrogates) or not threat.needs_gradients
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class PlannedFigure:
     subject: Subject
     threat: Threat
-    images: np.ndarray
+    pool: np.ndarray  # the images that it may draw, in their order
+    count: int | None = None  # how many it draws; None for all
+    scope: Scope = field(default_factory=Scope)
+    is_headline: bool = False
+    early_looks: int = 0
+
+    @property
+    def images(self) -> np.ndarray:
+        return self.pool[: self.count]
 
 
 @dataclass(frozen=True)
@@ -54,7 +64,7 @@ class Runner:
 
     def job_key(self, subject: Subject, threat: Threat) -> str:
         matched_data = self.dataset.digest, subject.outputs.tolist()
-        return storage.digest([_HARNESS_REVISION, subject.model.digest, matched_data, key_of(threat), self.seed])
+        return storage.digest([_HARNESS_REVISION, subject.identity, matched_data, key_of(threat), self.seed])
 
     def job(self, subject: Subject, threat: Threat) -> int:
         return self.store.job(self.job_key(subject, threat))
@@ -92,15 +102,12 @@ class Runner:
         with progress(figures[0].threat.sample.title, sum(len(figure.images) for figure in searches)) as advance:
             for search in searches:
                 subject, labels = search.subject, self.dataset.labels[search.images]
-                together = [
-                    f.threat for f in figures if (f.subject, f.threat.severity) == (subject, search.threat.severity)
-                ]
                 done = self.store.finished(self.job(subject, search.threat), search.images)
                 for label in np.unique(labels):
                     if ids := search.images[(labels == label) & ~done].tolist():
                         found = search.threat.outcomes_of_class(subject.model, self.dataset, self.batch(subject, ids))
-                        for threat in together:
-                            self.store.add(self.job(subject, threat), ids, found[threat.name])
+                        for name, outcomes in found.items():
+                            self.store.add(self.job(subject, replace(search.threat, name=name)), ids, outcomes)
                         self.store.commit()
                     advance(int((labels == label).sum()))
 

@@ -110,7 +110,9 @@ class Worker:
     def _attack(
         self, shard: Shard, images: torch.Tensor, task: Task, done: Mapping[int, list[Outcome]], rows: slice
     ) -> dict[int, list[Outcome]]:
-        trial = Trial(self.models[task.model].target, self._batch(shard, images, task.model, rows), task.threat)
+        trial = Trial(
+            self.models[task.model].target, self._batch(shard, images, task.model, rows), task.threat, task.threat.goal
+        )
         for job in task.earlier:
             trial.inherit(done[job][rows])
         if task.threat.severity:  # a budget of 0 leaves nothing to search

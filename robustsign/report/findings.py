@@ -52,7 +52,7 @@ def _of_stickers(results: Results) -> Iterator[str]:
 
 
 def _of_envelope(results: Results) -> Iterator[str]:
-    if bands := [band for band in results.info.get("envelope", []) if band["n"] >= FEW_IMAGES and band["accuracy"] < 1]:
+    if bands := [band for band in results.evidence.envelope if band["n"] >= FEW_IMAGES and band["accuracy"] < 1]:
         worst = min(bands, key=lambda band: band["accuracy"])
         yield (
             f"The weakest band of the operating envelope is {worst['from']} to {worst['to']} "

@@ -47,7 +47,7 @@ class Illustrations:
         )
 
     def curves(self) -> list[dict[str, str]]:
-        found, figures = [], sorted(self.results.figures, key=lambda figure: figure.severity)
+        found, figures = [], sorted(self.results.general_figures, key=lambda figure: figure.severity)
         for name, (conditions, axis_label) in _CURVES.items():
             series = [
                 [f for f in figures if f.model == model and f.condition in conditions] for model in self.results.models
@@ -63,7 +63,7 @@ class Illustrations:
         return [
             entry
             | {"image": self._embedded("png", lambda e: _shrunk(charts.harm_overlay(self.results.pictures, e)), entry)}
-            for entry in self.results.info.get("sticker_maps", [])
+            for entry in self.results.evidence.sticker_maps
             if entry["model"] == model
         ]
 
@@ -75,8 +75,8 @@ class Illustrations:
 
     def gallery(self) -> list[dict[str, Any]]:
         """Failures of as many conditions and models as fit, attacks first."""
-        by_condition: dict[str, list[dict[str, Any]]] = {}
-        for example in self.results.info.get("examples", []):
+        by_condition: dict[str, list[Any]] = {}
+        for example in self.results.evidence.examples:
             by_condition.setdefault(example["condition"], []).append(example)
         chosen = []
         for turn, examples in enumerate(

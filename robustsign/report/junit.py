@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from robustsign.report.wording import percent, span
+from robustsign.results.comparisons import GateCheck
 from robustsign.results.verdicts import FAIL, INCONCLUSIVE, Verdict
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -12,19 +13,27 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 _TAGS = {FAIL: "failure", INCONCLUSIVE: "error"}
 
 
-def junit_xml(verdicts: Sequence[Verdict]) -> bytes:
-    counts = {f"{tag}s": str(sum(verdict.outcome == outcome for verdict in verdicts)) for outcome, tag in _TAGS.items()}
+def junit_xml(verdicts: Sequence[Verdict], gate: Sequence[GateCheck] = ()) -> bytes:
+    cases = [(v.model, v.title, v.outcome, f"{v.wording}: {verdict_in_words(v)}") for v in verdicts]
+    cases += [(c.model, f"No worse than before: {c.condition}", c.outcome, c.explanation) for c in gate]
+    counts = {f"{tag}s": str(sum(case[2] == outcome for case in cases)) for outcome, tag in _TAGS.items()}
     suites = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(suites, "testsuite", counts, name="robustsign", tests=str(len(verdicts)))
-    for verdict in verdicts:
-        case = ElementTree.SubElement(suite, "testcase", classname=verdict.model, name=verdict.requirement.title)
-        found = f" Found {percent(verdict.rate)} ({span(verdict.interval)}), n = {verdict.n}." if verdict.figure else ""
-        message = f"{verdict.wording}: {verdict.explanation}{found}"
-        if verdict.outcome in _TAGS:
-            ElementTree.SubElement(case, _TAGS[verdict.outcome], message=message, type=verdict.outcome)
-        else:
-            ElementTree.SubElement(case, "system-out").text = message
+    suite = ElementTree.SubElement(suites, "testsuite", counts, name="robustsign", tests=str(len(cases)))
+    for model, name, outcome, message in cases:
+        case = ElementTree.SubElement(suite, "testcase", classname=model, name=name)
+        # Some dashboards show only the attribute, and others only the body.
+        attributes = {"message": message, "type": outcome} if outcome in _TAGS else {}
+        ElementTree.SubElement(case, _TAGS.get(outcome, "system-out"), attributes).text = message
     ElementTree.indent(suites)
+    xml = _NOT_IN_XML.sub("?", ElementTree.tostring(suites, "unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{xml}'.encode()
+
+
+def verdict_in_words(verdict: Verdict) -> str:
+    if not (figure := verdict.figure):
+        return verdict.explanation
+    under = " at ".join(filter(None, (figure.condition, figure.threat.strength(figure.severity))))
     return (
-        '<?xml version="1.0" encoding="utf-8"?>\n' + _NOT_IN_XML.sub("?", ElementTree.tostring(suites, "unicode"))
-    ).encode()
+        f"{verdict.explanation} Found {percent(verdict.rate)} ({span(verdict.interval)}), n = {verdict.n}, under "
+        f"{under}."
+    )

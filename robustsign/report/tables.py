@@ -11,7 +11,6 @@ import numpy as np
 
 from robustsign.results import names
 from robustsign.results.results import AccuracyFigure, Results
-from robustsign.results.statistics import interval
 
 FEW_IMAGES = 30
 _CONFUSIONS = 8
@@ -29,7 +28,7 @@ class Cell:
 
 def cell(results: Results, figure: AccuracyFigure, rows: np.ndarray | slice = slice(None)) -> Cell:
     correct = figure.correct[rows]
-    return Cell(figure, float(correct.mean()), interval(correct, results.groups(figure.images[rows])), len(correct))
+    return Cell(figure, float(correct.mean()), results.interval(figure, rows), len(correct))
 
 
 def own_figures(results: Results, model: str) -> dict[str, AccuracyFigure]:
@@ -112,7 +111,7 @@ def thin_classes(results: Results) -> list[dict[str, Any]]:
 
 def envelope(results: Results) -> list[dict[str, Any]]:
     """Per condition of the scene: its bands, and for each model its entry in each band, or None."""
-    entries, found = results.info.get("envelope") or [], []
+    entries, found = results.evidence.envelope or [], []
     for title in dict.fromkeys(entry["title"] for entry in entries):
         own = {(e["model"], (e["from"], e["to"])): e for e in entries if e["title"] == title}
         bands = sorted({band for _, band in own})

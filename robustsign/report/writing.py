@@ -15,10 +15,10 @@ from robustsign.report import findings, tables, wording
 from robustsign.report.illustrations import Illustrations
 from robustsign.report.junit import junit_xml
 from robustsign.results import names
-from robustsign.results.comparisons import Comparison, compare_models
-from robustsign.results.requirements import Requirement
+from robustsign.results.comparisons import Changes, compare_models
 from robustsign.results.results import Results
 from robustsign.results.verdicts import Verdict, judge, overall
+from robustsign.results.withdrawal import hidden
 
 # An underscore inside a word is no markup, and condition names are easier to search for without escapes.
 _MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
@@ -34,16 +34,13 @@ def templates(package: str, **escaping: Any) -> Environment:
     return Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, **escaping)
 
 
-def write_report(
-    results: Results,
-    folder: Path,
-    requirements: Sequence[Requirement] | None = None,
-    changes: Sequence[Comparison] = (),
-    earlier_run: str = "",
-) -> list[Verdict]:
-    """`changes` are those since `earlier_run`. Without `requirements`, the stored ones are used."""
-    verdicts = judge(results, requirements)
-    content = _content(results, verdicts) | {"changes": changes, "earlier_run": earlier_run}
+def write_report(results: Results, folder: Path, changes: Changes | None = None) -> list[Verdict]:
+    verdicts = judge(results)
+    content = _content(results, verdicts) | {"evidence": results.evidence}
+    content |= {
+        "changes": changes.comparisons if changes else [],
+        "earlier_run": changes.earlier_run if changes else "",
+    }
     for name, escaping in (("report.md", {"finalize": markdown_text}), ("report.html", {"autoescape": True})):
         environment = templates("robustsign.report", **escaping)
         environment.filters |= {
@@ -54,8 +51,9 @@ def write_report(
         }
         environment.globals |= content
         storage.write_bytes(folder / name, environment.get_template(f"{name}.jinja").render().encode(errors="replace"))
-    if verdicts:
-        storage.write_bytes(folder / "junit.xml", junit_xml(verdicts))
+        storage.remove(hidden(folder / name))
+    if verdicts or (changes and changes.gate):
+        storage.write_bytes(folder / "junit.xml", junit_xml(verdicts, changes.gate if changes else ()))
     else:
         storage.remove(folder / "junit.xml")  # it would speak for other results
     return verdicts

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from robustsign.attacks import validity
+from robustsign.core.errors import some
 from robustsign.results.results import AccuracyFigure
 from robustsign.threats.description import Description
 
@@ -18,36 +19,42 @@ EVERY_THREAT = Description(
 
 
 def cross_checked(figure: AccuracyFigure, others: Sequence[AccuracyFigure]) -> AccuracyFigure:
-    """An attack is unreliable where the one that checks it beats it, or one that it checks and does not include."""
-    threat = figure.threat
-    rivals = [
-        other
-        for other in others
-        if other.condition == threat.checked_by
-        or (other.threat.checked_by == threat.name and other.condition not in threat.includes)
-    ]
-    beaten = [
-        validity.compare_with(rival.condition, int((figure.correct & ~rival.correct).sum()), len(figure.images))
-        for rival in rivals
-    ]
-    return replace(figure, findings=[*figure.findings, *beaten])
+    """An attack is compared with the one that checks it, whose doubts it shares, and with those that it checks."""
+    threat, findings = figure.threat, list(figure.findings)
+    for other in (other for other in others if (other.severity, other.scope) == (figure.severity, figure.scope)):
+        is_checker = other.condition == threat.checked_by
+        if is_checker or (other.threat.checked_by == threat.name and other.condition not in threat.includes):
+            shared = np.isin(figure.images, other.images)
+            missed = figure.correct[shared] & ~other.correct_on(figure.images[shared])
+            findings.append(validity.compare_with(other.condition, int(missed.sum()), len(missed)))
+        if is_checker and other.status != "ok" and figure.correct.any():
+            reason = f"the stronger {other.condition} is unreliable too ({other.reason})"
+            findings.append(validity.Finding(f"{other.condition} is reliable", False, int(other.correct.sum()), reason))
+    return replace(figure, findings=findings)
 
 
 def is_replaced(figure: AccuracyFigure, others: Sequence[AccuracyFigure]) -> bool:
     """Whether a stronger attack ran in its place."""
     return any(
-        other.condition == figure.threat.checked_by or figure.condition in other.threat.includes for other in others
+        other.condition == figure.threat.checked_by or figure.condition in other.threat.includes
+        for other in others
+        if (other.model, other.severity, other.scope) == (figure.model, figure.severity, figure.scope)
     )
 
 
-def every_threat(figures: Sequence[AccuracyFigure]) -> AccuracyFigure:
+def every_threat(figures: Sequence[AccuracyFigure], left_out: Sequence[str]) -> AccuracyFigure:
     """On the images that met every condition: those that were never read wrongly."""
-    faced = [figure for figure in figures if not figure.threat.curve_of and figure.bound != "lower"]
+    faced = [f for f in figures if not (f.threat.curve_of or f.scope.label or f.bound == "lower")]
+    faced = [figure for figure in faced if figure.is_headline or figure.bound == "measured"]
     count = min(len(figure.images) for figure in faced)  # samples are beginnings of one order
     correct = np.stack([figure.correct[:count] for figure in faced])
     survives = correct.min(axis=0)
     first_wrong = np.stack([figure.predicted[:count] for figure in faced])[correct.argmin(0), np.arange(count)]
-    strongest = [figure for figure in faced if not is_replaced(figure, faced)]
-    doubts = [finding for figure in strongest for finding in figure.findings if not finding.passed and survives.any()]
+    doubts = [finding for f in faced if not is_replaced(f, faced) for finding in f.findings if not finding.passed]
+    if left_out:
+        doubts.append(validity.Finding("every threat ran", False, int(survives.sum()), f"{some(left_out)} did not run"))
     threat = EVERY_THREAT if any(f.bound == "upper" for f in faced) else replace(EVERY_THREAT, kind="measured")
-    return AccuracyFigure(faced[0].model, threat, 0, faced[0].images[:count], survives, first_wrong, findings=doubts)
+    first, findings = faced[0], doubts if survives.any() else []
+    return AccuracyFigure(
+        first.model, threat, 0, first.images[:count], survives, first_wrong, None, findings, scope=first.scope
+    )

@@ -1,197 +1,204 @@
-"""Results on disk: results.csv for tools, results.json and outcomes.csv to rebuild everything from."""
+"""Results on disk: results.csv for tools, and results.json with its tables to rebuild everything from."""
 
 import json
 import logging
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any
-from uuid import uuid4
+from typing import Any, cast
 from zlib import crc32
 
-import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
 from robustsign.attacks.validity import Finding
-from robustsign.config.attack import AttackSettings
 from robustsign.core import storage
 from robustsign.core.errors import InputError
-from robustsign.results.derived import EVERY_THREAT
-from robustsign.results.results import AccuracyFigure, Results
+from robustsign.data.class_table import ClassTable
+from robustsign.data.repeats import Repeats
+from robustsign.results import csv_files
+from robustsign.results.csv_files import write_csv
+from robustsign.results.evidence import Evidence
+from robustsign.results.facts import RunFacts
+from robustsign.results.results import AccuracyFigure, Results, Scope
+from robustsign.results.withdrawal import OUTDATED, REPORTS, UNFINISHED_JUNIT, hidden
 from robustsign.threats.description import BOUNDS, Description
 
 log = logging.getLogger(__name__)
-# The parts of results.json that take the models and the data to make.
-EVIDENCE = {
-    **dict.fromkeys(("examples", "sticker_maps", "stickers_3d", "rejection"), list),
-    **dict.fromkeys(("samples", "latents", "patch_cleanser"), dict),
-}
-_TABLES = ("envelope", "stickers_3d", "rejection")  # of results.json, which are also written as CSV
+_EVIDENCE_TABLES = ("envelope", "stickers_3d", "rejection")
+# results.json is moved last, so that it always speaks for the files beside it.
+_TABLES = ("results", "outcomes", "properties", *_EVIDENCE_TABLES)
+_FILES = ("junit.xml", *REPORTS, *(f"{name}.csv" for name in _TABLES), "results.json")
+_SCOPE = TypeAdapter(Scope)
 _KINDS: dict[str, Any] = {bound: kind for kind, bound in BOUNDS.items()}
-_PICTURE_FOLDERS = ("examples", "pictures")
-# results.json is written last and moved last, so that it always speaks for the files beside it.
-_FILES = (
-    *("report.html", "report.md", "junit.xml", "results.csv", "outcomes.csv"),
-    *(f"{name}.csv" for name in _TABLES),
-    *_PICTURE_FOLDERS,
-    "results.json",
-)
-_OUTCOME_TYPES = {
-    "figure": "int32",
-    "image": "int32",
-    "label": "int32",
-    "group": "int32",
-    "predicted": "int32",
-    "correct": "bool",
-}
-
-
-def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
-
-
-def write_csv(path: Path, frame: pd.DataFrame) -> None:
-    texts = {name: frame[name].map(as_text) for name in frame if pd.api.types.is_string_dtype(frame[name])}
-    safe = frame.assign(**texts, format_version=storage.FORMAT_VERSIONS["results"])
-    storage.write_bytes(path, safe.to_csv(index=False, lineterminator="\n").encode(errors="replace"))
 
 
 def save_results(results: Results, folder: Path) -> None:
-    _set_aside_others(folder, results.info["key"])
-    frame = results.to_frame()
-    _write_outcomes(results, folder / "outcomes.csv")
-    write_csv(folder / "results.csv", frame)
-    for name in _TABLES:
-        if results.info.get(name):
-            write_csv(folder / f"{name}.csv", pd.DataFrame(results.info[name]))
-    for name in _PICTURE_FOLDERS if _read_pictures(folder) != results.pictures else ():
-        with storage.atomically(folder / name) as partial:
-            partial.mkdir()
-            for path, picture in results.pictures.items():
-                if Path(path).parts[0] == name:
-                    file = partial / Path(path).relative_to(name)
-                    file.parent.mkdir(parents=True, exist_ok=True)
-                    file.write_bytes(picture)
-    rows = frame.to_dict("records")
+    """All is written aside first, so that a full disk leaves the folder as it was."""
+    earlier = read_content(folder) if (folder / "results.json").is_file() else {}
+    is_same, staging = earlier.get("key") == results.info["key"], folder / ".partial-results"
+    unchanged = _read_pictures(folder, results.pictures).items() & results.pictures.items() if is_same else set()
+    pictures = dict(results.pictures.items() - unchanged)
+    storage.remove(staging)
+    try:
+        _write_tables(results, staging)
+        for path, picture in pictures.items():
+            (staging / path).parent.mkdir(parents=True, exist_ok=True)
+            (staging / path).write_bytes(picture)
+        ours = [] if is_same else [*_picture_paths(earlier), *_FILES]
+        _set_aside(folder, [*pictures, *ours], earlier.get("key", ""), announce=not is_same)
+        for path in {*_picture_paths(earlier)} - {*results.pictures} if is_same else ():
+            (folder / path).unlink(missing_ok=True)
+        for path in (*pictures, *_FILES):
+            if (staging / path).exists():
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                (staging / path).replace(folder / path)
+    finally:
+        storage.remove(staging)
+    (folder / OUTDATED).unlink(missing_ok=True)
+
+
+def _write_tables(results: Results, folder: Path) -> None:
+    csv_files.write_outcomes(results, folder / "outcomes.csv")
+    write_csv(folder / "results.csv", results.to_frame())
+    for name in _EVIDENCE_TABLES:
+        if rows := getattr(results.evidence, name):
+            write_csv(folder / f"{name}.csv", pd.DataFrame(rows))
+    figures = [
+        results.row(figure)
+        | {"unit": figure.threat.unit, "checks": [asdict(finding) for finding in figure.findings]}
+        | {"is_headline": figure.is_headline, "scope": asdict(figure.scope), "early_looks": figure.early_looks}
+        for figure in results.figures
+    ]
     content = {
-        "figures": [
-            row | {"checks": [asdict(f) for f in figure.findings]}
-            for row, figure in zip(rows, results.figures, strict=True)
-        ],
+        "figures": figures,
         "mean_corruption_error": {model: results.mean_corruption_error(model) for model in results.models},
         "classes": results.classes,
+        "class_table": asdict(results.class_table),
         "threats": {name: asdict(threat) for name, threat in results.threats.items()},
+        "repeats": results.repeats and asdict(results.repeats),
+        "properties": csv_files.write_properties(results.properties, folder / "properties.csv"),
+        "properties_sha256": storage.file_digest(folder / "properties.csv"),
         "outcomes_sha256": storage.file_digest(folder / "outcomes.csv"),
+        "evidence_sha256": _pictures_digest(results.pictures),
     }
-    storage.write_json(folder / "results.json", "results", results.info | content)
+    storage.write_json(folder / "results.json", "results", {**results.info, **vars(results.evidence), **content})
 
 
-def _set_aside_others(folder: Path, key: str) -> None:
-    """Other results are kept, and so is anything else that has one of their names."""
-    present = [name for name in _FILES if (folder / name).exists()]
-    earlier = read_info(folder)["key"] if "results.json" in present else uuid4().hex
-    if present and earlier != key:
-        shelf = folder / "superseded" / f"results-{earlier[:12]}"
-        shelf.mkdir(parents=True, exist_ok=True)
-        for name in present:
-            storage.remove(shelf / name)
-            (folder / name).rename(shelf / name)
-        log.warning("The earlier results were made with other settings. They are kept in %s.", shelf)
+def _set_aside(folder: Path, paths: Iterable[str], key: str, announce: bool) -> None:
+    """Moves the files that are in the way, whoever made them, and leaves all others where they are."""
+    if (junit := folder / "junit.xml").is_file() and announce and junit.read_bytes() == UNFINISHED_JUNIT:
+        junit.unlink()
+    sources = {path: hidden(folder / path) if hidden(folder / path).exists() else folder / path for path in paths}
+    present = {path: source for path, source in sources.items() if source.exists()}
+    shelf = storage.free_place(folder / "superseded" / f"results-{key[:12] or 'unknown'}")
+    for path, source in present.items():
+        storage.move_aside(source, shelf / path)
+    if present:
+        what = (
+            "The earlier results, of other models, images or settings,"
+            if key and announce
+            else "Files that were in the way"
+        )
+        log.warning("%s are kept in %s.", what, shelf)
 
 
-def _write_outcomes(results: Results, path: Path) -> None:
-    class_names = np.array([as_text(name) for name in (*results.classes, "")], object)
-    files = results.images.file.map(as_text)
-    with storage.atomically(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        for number, figure in enumerate(results.figures):
-            labels = results.labels(figure.images)
-            columns = {
-                "figure": number,
-                "model": as_text(figure.model),
-                "condition": figure.condition,
-                "severity": figure.severity,
-                "image": figure.images,
-                "file": files.loc[figure.images].to_numpy(),
-                "group": results.groups(figure.images),
-                "label": labels,
-                "label_name": class_names[labels],
-                "predicted": figure.predicted,
-                "predicted_name": class_names[figure.predicted],
-                "correct": figure.correct,
-                "details": [json.dumps(details) for details in figure.details] if figure.details else "",
-            }
-            pd.DataFrame(columns).to_csv(file, header=number == 0, index=False, lineterminator="\n")
+def update_results(folder: Path, changes: Mapping[str, Any]) -> None:
+    """Changes some entries of results.json, which keeps its format."""
+    content = json.loads((folder / "results.json").read_bytes()) | dict(changes)
+    storage.write_bytes(folder / "results.json", json.dumps(content, indent=1).encode())
 
 
-def read_info(folder: Path) -> dict[str, Any]:
+def read_content(folder: Path) -> dict[str, Any]:
     if not (folder / "results.json").is_file():
         raise InputError(
             f"There are no results in {folder}. Make them with: robustsign attack --suite all --run {folder}"
         )
-    return storage.read_json(folder / "results.json", "results")
-
-
-def read_threats(info: dict[str, Any]) -> dict[str, Description]:
-    if "threats" in info:
-        return TypeAdapter(dict[str, Description]).validate_python(info.pop("threats"))
-    # Format 1 stored no descriptions, and knew only built-in threats.
-    from robustsign.threats.catalogue import Catalogue
-    from robustsign.threats.noise import Torchattack
-
-    attack = AttackSettings(**info["settings"]["attack"] | {"extra_attacks": [], "sticker_image": None})
-    catalogue = Catalogue(attack)
-    names = [row["condition"] for row in info["figures"]]
-    catalogue.threats |= {name: Torchattack(name) for name in names if name.startswith("torchattacks:")}
-    return catalogue.descriptions(attack) | {EVERY_THREAT.name: EVERY_THREAT}
+    content = storage.read_json(folder / "results.json", "results")
+    if "key" not in content:
+        raise storage.damaged(folder / "results.json")
+    return content
 
 
 def load_results(folder: Path) -> Results:
     """Needs neither the models nor the data."""
-    info, path = read_info(folder), folder / "outcomes.csv"
-    if not path.is_file() or storage.file_digest(path) != info.pop("outcomes_sha256", None):
-        raise storage.damaged(path)
-    types = _OUTCOME_TYPES | {"file": "category", "details": "category"}
-    outcomes = pd.read_csv(path, usecols=list(types), dtype=types, keep_default_na=False)
-    threats = read_threats(info)
+    content = read_content(folder)
+    if "class_table" not in content:
+        from robustsign.results.format_1 import migrated  # only here, as it loads the threats' code
+
+        content = migrated(content)
+    for name in ("outcomes", "properties"):
+        path, expected = folder / f"{name}.csv", content.get(f"{name}_sha256")
+        if expected and (not path.is_file() or storage.file_digest(path) != expected):
+            raise storage.damaged(path)
+    table = TypeAdapter(ClassTable).validate_python(content["class_table"])
+    threats = TypeAdapter(dict[str, Description]).validate_python(content["threats"])
+    ids: Sequence[int] = range(len(table.rows)) if content.get("numbered_by_row") else [row.id for row in table.rows]
+    outcomes = csv_files.read_outcomes(folder / "outcomes.csv", ids)
     figures = [
-        AccuracyFigure(
-            model=row["model"],
-            threat=replace(threats[row["condition"]], kind=_KINDS[row["bound"]]),
-            severity=row["severity"],
-            images=own.image.to_numpy(),
-            correct=own.correct.to_numpy(),
-            predicted=own.predicted.to_numpy(),
-            details=[json.loads(details) for details in own.details] if own.details.iloc[0] else None,
-            findings=[Finding(**check) for check in row["checks"]],
-        )
-        for row, (_, own) in zip(info.pop("figures"), outcomes.groupby("figure"), strict=True)
+        _figure(row, threats[row["condition"]], own)
+        for row, (_, own) in zip(content["figures"], outcomes.groupby("figure"), strict=True)
     ]
-    images = outcomes.drop_duplicates("image").set_index("image")[["file", "label", "group"]].astype({"file": str})
-    return Results(figures, images, info.pop("classes"), info, threats, _read_pictures(folder))
+    has_properties = "properties" in content
+    return Results(
+        figures=figures,
+        images=outcomes.drop_duplicates("image").set_index("image")[["file", "label", "group"]].astype({"file": str}),
+        class_table=table,
+        threats=threats,
+        info=cast(RunFacts, {key: content[key] for key in RunFacts.__annotations__ if key in content}),
+        properties=csv_files.read_properties(folder / "properties.csv", content["properties"])
+        if has_properties
+        else pd.DataFrame(),
+        repeats=Repeats(**content["repeats"]) if content.get("repeats") else None,
+        evidence=_evidence(content),
+        pictures=_read_pictures(folder, _picture_paths(content)),
+        outdated=(folder / OUTDATED).exists(),
+    )
 
 
-def _read_pictures(folder: Path) -> dict[str, bytes]:
-    return {
-        file.relative_to(folder).as_posix(): file.read_bytes()
-        for name in _PICTURE_FOLDERS
-        for file in (folder / name).rglob("*.png")
-    }
+def _figure(row: Mapping[str, Any], threat: Description, outcomes: pd.DataFrame) -> AccuracyFigure:
+    return AccuracyFigure(
+        model=row["model"],
+        threat=replace(threat, kind=_KINDS[row["bound"]]),
+        severity=row["severity"],
+        images=outcomes.image.to_numpy(),
+        correct=outcomes.correct.to_numpy(),
+        predicted=outcomes.predicted.to_numpy(),
+        details=[json.loads(details) for details in outcomes.details] if outcomes.details.iloc[0] else None,
+        findings=[Finding(**check) for check in row["checks"]],
+        is_headline=row["is_headline"],
+        scope=_SCOPE.validate_python(row.get("scope", {})),
+        early_looks=row.get("early_looks", 0),
+    )
 
 
-def pictures_digest(pictures: Mapping[str, bytes]) -> str:
+def stored_evidence(folder: Path, key: str) -> tuple[Evidence, dict[str, bytes]] | None:
+    """The folder's evidence and pictures, if they were made for `key` and are whole."""
+    content = read_content(folder) if (folder / "results.json").is_file() else {}
+    if content.get("evidence_key") != key:
+        return None
+    pictures = _read_pictures(folder, _picture_paths(content))
+    return (_evidence(content), pictures) if _pictures_digest(pictures) == content["evidence_sha256"] else None
+
+
+def _evidence(content: Mapping[str, Any]) -> Evidence:
+    return Evidence(**{field.name: content[field.name] for field in fields(Evidence) if field.name in content})
+
+
+def _picture_paths(content: Mapping[str, Any]) -> list[str]:
+    """The pictures that the evidence names. Any other file in their folders is the user's."""
+
+    def texts(value: Any) -> Iterator[str]:
+        for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            yield from [item] if isinstance(item, str) else texts(item)
+
+    paths = (text for text in texts(vars(_evidence(content))) if text.startswith(("examples/", "pictures/")))
+    return list(dict.fromkeys(path for path in paths if path.endswith(".png") and ".." not in Path(path).parts))
+
+
+def _read_pictures(folder: Path, paths: Iterable[str]) -> dict[str, bytes]:
+    return {path: (folder / path).read_bytes() for path in paths if (folder / path).is_file()}
+
+
+def _pictures_digest(pictures: Mapping[str, bytes]) -> str:
     return storage.digest({path: crc32(picture) for path, picture in pictures.items()})
-
-
-def take_over_evidence(results: Results, folder: Path) -> bool:
-    """Whether `folder` holds the same results with all their evidence, which is then added to `results`."""
-    earlier = read_info(folder) if (folder / "results.json").is_file() else {}
-    if earlier.get("key") != results.info["key"]:
-        return False
-    pictures = _read_pictures(folder)
-    if earlier.get("evidence_sha256") != pictures_digest(pictures):
-        return False
-    results.info |= {key: earlier[key] for key in (*EVIDENCE, "evidence_sha256")}
-    results.pictures = pictures
-    return True

@@ -1,22 +1,24 @@
 """A reviewer's requirements, as a TOML file states them."""
 
-from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+import pandas as pd
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
-from robustsign.config.loading import validated
-from robustsign.config.section import Section, Share
+from robustsign.config.loading import SettingError, validated
+from robustsign.config.section import Section, Share, as_texts
 from robustsign.core.errors import InputError, unknown
-from robustsign.core.text import name_key, read_toml, with_plain_keys
-from robustsign.data.classes import class_index
+from robustsign.core.text import name_key, read_text, read_toml, with_plain_keys
+from robustsign.data.class_table import ClassTable
+from robustsign.results import where
 from robustsign.threats.description import Description
 
-_Classes = Annotated[
-    list[str], BeforeValidator(lambda given: [str(name) for name in (given if isinstance(given, list) else [given])])
-]
+_Texts = Annotated[list[str], BeforeValidator(as_texts)]
+_Clauses = Annotated[_Texts, AfterValidator(lambda clauses: sorted(" ".join(where.parse(c)) for c in clauses))]
 
 
 class Requirement(Section):
@@ -26,10 +28,12 @@ class Requirement(Section):
     condition: Annotated[str, BeforeValidator(name_key)]
     severity: int | None = Field(default=None, ge=0)
     model: str | None = None  # None: every model
-    classes: _Classes = Field(default=[], alias="class")
+    classes: _Texts = Field(default=[], alias="class")
+    where: _Clauses = []
     at_least: Share | None = None
-    read_as: _Classes = []
+    read_as: _Texts = []
     at_most: Share | None = None
+    _places: dict[str, str] = PrivateAttr(default_factory=dict)  # by key, its file and line; "" for the header's
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -41,65 +45,92 @@ class Requirement(Section):
     def title(self) -> str:
         return self.name or self.in_words()
 
+    @property
+    def threshold(self) -> float:
+        """Both kinds become one: the share of good images that must be reached."""
+        return 1 - (self.at_most or 0) if self.at_least is None else self.at_least
+
+    def subject(self) -> str:
+        """The images that it is about and any confusion, in words."""
+        words = " or ".join(self.classes) or "all signs"
+        words += f" where {' and '.join(self.where)}" if self.where else ""
+        return f"{words} read as {' or '.join(self.read_as)}" if self.read_as else words
+
     def in_words(self) -> str:
-        subject = " or ".join(self.classes) or "all signs"
         under = "on clean images" if self.condition == "clean" else f"under {self.condition}"
         under += "" if self.severity is None else f" at severity {self.severity}"
         if self.at_least is not None:
-            return f"{subject} {under}: at least {100 * self.at_least:g}% correct"
-        return f"{subject} read as {' or '.join(self.read_as)} {under}: at most {100 * (self.at_most or 0):g}%"
+            return f"{self.subject()} {under}: at least {100 * self.at_least:g}% correct"
+        return f"{self.subject()} {under}: at most {100 * (self.at_most or 0):g}%"
+
+    def threat(self, threats: Mapping[str, Description]) -> Description:
+        """A family's name stands for the threat that includes it."""
+        offered = [threat for threat in threats.values() if not (threat.curve_of or threat.control_of)]
+        known = {name: t for t in offered for name in t.includes} | {name_key(t.name): t for t in offered}
+        with self._blamed("condition"):
+            if self.condition not in known:
+                raise unknown("condition", self.condition, known)
+        threat = known[self.condition]
+        with self._blamed("severity"):
+            if threat.highest_severity and self.severity not in (None, *range(1, threat.highest_severity + 1)):
+                raise InputError(
+                    f"{threat.name} has no severity {self.severity}; it has 1 to {threat.highest_severity}."
+                )
+            if self.severity and not threat.unit:
+                raise InputError(f"{threat.name} has no severities.")
+        return threat
+
+    def check(
+        self, models: Sequence[str], table: ClassTable, threats: Mapping[str, Description], properties: pd.DataFrame
+    ) -> None:
+        """Raises for a name that the run does not know."""
+        self.threat(threats)
+        with self._blamed("model"):
+            if self.model is not None and self.model not in models:
+                raise unknown("model", self.model, models)
+        with self._blamed("class"):
+            classes = table.matching(self.classes)
+        with self._blamed("read_as"):
+            if len(classes) == 1 and table.matching(self.read_as) == classes:
+                raise InputError("read_as names only the class itself, which is no confusion.")
+            table.matching(self.read_as)
+        with self._blamed("where"):
+            where.select(self.where, properties)
+
+    @contextmanager
+    def _blamed(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            place = self._places.get(key) or self._places.get("") or f"The requirement '{self.title}'"
+            raise InputError(f"{place}: {error}") from None
 
 
 def read_requirements(path: Path) -> list[Requirement]:
     content = with_plain_keys(read_toml(path))
     for key in content.keys() - {"requirement"}:
         raise unknown(f"section in {path}", key, ["requirement"])
-    entries = content.get("requirement")
+    entries, places, requirements = content.get("requirement"), _places(path), []
     if not entries or not isinstance(entries, list):
         raise InputError(f"{path} has no requirements. Start each one with the line [[requirement]].")
-    return [
-        validated(Requirement, entry, f"key in requirement {number} of {path}")
-        for number, entry in enumerate(entries, 1)
-    ]
+    for number, entry in enumerate(entries):
+        own = places[number] if number < len(places) else {"": f"{path}, requirement {number + 1}"}
+        try:
+            requirements.append(validated(Requirement, entry, "key"))
+        except SettingError as error:
+            raise InputError(f"{own.get(error.key, own[''])}: {error}") from None
+        requirements[-1]._places = own
+    return requirements
 
 
-def check_names(
-    requirements: Sequence[Requirement],
-    models: Sequence[str],
-    classes: Sequence[str],
-    ids: Sequence[int] | None,
-    threats: Mapping[str, Description],
-) -> None:
-    for requirement in requirements:
-        condition = requirement.condition
-        severities = range(1, threat_named(condition, threats).highest_severity + 1)
-        if severities and requirement.severity not in (None, *severities):
-            raise InputError(
-                f"A requirement asks for {condition} at severity {requirement.severity}; it has 1 to {severities[-1]}."
-            )
-        if requirement.model is not None and requirement.model not in models:
-            raise unknown("model in the requirements", requirement.model, models)
-        classes_named([*requirement.classes, *requirement.read_as], classes, ids)
-
-
-def threat_named(condition: str, threats: Mapping[str, Description]) -> Description:
-    """A family's name stands for the threat that includes it."""
-    offered = [threat for threat in threats.values() if not (threat.curve_of or threat.control_of)]
-    known = {name: t for t in offered for name in t.includes} | {name_key(t.name): t for t in offered}
-    if condition not in known:
-        raise unknown("condition in the requirements", condition, known)
-    return known[condition]
-
-
-def classes_named(patterns: Sequence[str], classes: Sequence[str], ids: Sequence[int] | None) -> list[int]:
-    """Each pattern is a class's name or id, or a name with * for any text. One that fits none is an error."""
-    found = []
-    for pattern in patterns:
-        exact = class_index(pattern, classes, ids)
-        fitting = [index for index, name in enumerate(classes) if fnmatchcase(name_key(name), name_key(pattern))]
-        if exact is None and not fitting:
-            raise unknown("class in the requirements", pattern, classes)
-        found += fitting if exact is None else [exact]
+def _places(path: Path) -> list[dict[str, str]]:
+    """For each requirement, the lines of its header and its keys. tomllib keeps no line numbers."""
+    found: list[dict[str, str]] = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if line.lstrip().startswith("[["):
+            found.append({"": f"{path}, line {number}"})
+        elif found and (key := re.match(r"""\s*["']?([\w -]+?)["']?\s*=""", line)):
+            found[-1].setdefault(name_key(key[1]), f"{path}, line {number}")
     return found
 
 

@@ -8,10 +8,26 @@ import numpy as np
 import pandas as pd
 
 from robustsign.attacks.validity import Finding
+from robustsign.data.class_table import ClassTable
+from robustsign.data.repeats import Repeats
+from robustsign.results.evidence import Evidence
+from robustsign.results.facts import RunFacts
 from robustsign.results.statistics import interval
 from robustsign.threats.description import BOUNDS, Description
 
+Rows = np.ndarray | slice  # picks some of a figure's images
+ALL = slice(None)
 _STANDARD_SEVERITIES = range(1, 6)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which images a figure was drawn from, and what its attack aimed at. Classes are rows of the class table."""
+
+    classes: tuple[int, ...] = ()  # none means all
+    where: tuple[str, ...] = ()
+    read_as: tuple[int, ...] = ()  # where given, an image counts as correct unless it is read as one of these
+    label: str = ""  # in words, for a figure that serves a requirement alone and stays out of the tables
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +39,12 @@ class AccuracyFigure:
     severity: int
     images: np.ndarray  # positions in the dataset
     correct: np.ndarray
-    predicted: np.ndarray  # indices into the results' classes; -1 for no answer
+    predicted: np.ndarray  # rows of the class table; -1 for no answer
     details: Sequence[Mapping[str, Any]] | None = None
     findings: Sequence[Finding] = ()
+    is_headline: bool = True  # its threat's one figure in a summary, and no point on a curve
+    scope: Scope = field(default_factory=Scope)
+    early_looks: int = 0  # where `verify` stopped before the data was spent: how many chances it had to do so
 
     @property
     def condition(self) -> str:
@@ -49,17 +68,21 @@ class AccuracyFigure:
         return "; ".join(finding.reason for finding in self.findings if not finding.passed)
 
     def correct_on(self, images: np.ndarray) -> np.ndarray:
-        return self.correct[pd.Index(self.images).get_indexer(images)]
+        return pd.Series(self.correct, self.images).loc[images].to_numpy()
 
 
 @dataclass(eq=False, repr=False)
 class Results:
     figures: list[AccuracyFigure]
     images: pd.DataFrame  # file, label and group, indexed by position in the dataset
-    classes: list[str]  # the data's, then any others that a model can answer
-    info: dict[str, Any]  # models, data, settings, versions, warnings and the evidence for the report
+    class_table: ClassTable
     threats: dict[str, Description]  # by name, also those that did not run
+    info: RunFacts
+    properties: pd.DataFrame = field(default_factory=pd.DataFrame)  # what slices go by, indexed as `images`
+    repeats: Repeats | None = None
+    evidence: Evidence = field(default_factory=Evidence)
     pictures: dict[str, bytes] = field(default_factory=dict)  # PNG files, by their path in the run folder
+    outdated: bool = False  # whether a later command in their folder failed to replace them
 
     def __repr__(self) -> str:
         return self.to_frame().drop(columns="reason").to_string(index=False)
@@ -68,59 +91,80 @@ class Results:
     def models(self) -> list[str]:
         return list(self.info["models"])
 
+    @property
+    def classes(self) -> list[str]:
+        return [row.name for row in self.class_table.rows]
+
+    @property
+    def general_figures(self) -> list[AccuracyFigure]:
+        """Without those that serve a requirement alone."""
+        return [figure for figure in self.figures if not figure.scope.label]
+
+    def class_name(self, row: int) -> str:
+        return self.class_table.rows[row].name if row >= 0 else "no answer"
+
     def labels(self, images: np.ndarray) -> np.ndarray:
         return self.images.label.loc[images].to_numpy()
 
     def groups(self, images: np.ndarray) -> np.ndarray:
         return self.images.group.loc[images].to_numpy()
 
-    def interval(self, figure: AccuracyFigure) -> tuple[float, float]:
-        return interval(figure.correct, self.groups(figure.images))
+    def repeats_in(self, figure: AccuracyFigure, rows: Rows = ALL) -> float:
+        """How many of these images show the same sign as any one of them, where the data does not say which."""
+        if self.repeats is None:
+            return 1
+        labels = self.labels(figure.images)
+        at_random = not figure.scope.where and (self.repeats.shuffled or not self.info["settings"]["attack"]["first"])
+        return self.repeats.per_sign(labels[rows], labels if at_random else None)
 
-    def class_name(self, index: int) -> str:
-        return self.classes[index] if index >= 0 else "no answer"
+    def interval(
+        self, figure: AccuracyFigure, rows: Rows = ALL, outcomes: np.ndarray | None = None
+    ) -> tuple[float, float]:
+        """The 95% interval of the accuracy on these rows, or of the mean of other `outcomes` of them."""
+        outcomes = figure.correct[rows] if outcomes is None else outcomes
+        return interval(outcomes, self.groups(figure.images[rows]), self.repeats_in(figure, rows))
 
-    def is_headline(self, figure: AccuracyFigure) -> bool:
-        """Whether it is its condition's one figure in a summary, and no point on a curve."""
-        return figure.severity == figure.threat.default_severity and not figure.threat.curve_of
+    def clean_correct(self, figure: AccuracyFigure) -> np.ndarray:
+        """Which of its images the model reads when they are clean."""
+        clean = [f for f in self.figures if (f.model, f.condition) == (figure.model, "clean")]
+        return np.isin(figure.images, np.concatenate([f.images[f.correct] for f in clean]))
 
     def headline(self) -> dict[str, dict[str, AccuracyFigure]]:
         """By condition, then by model."""
         table: dict[str, dict[str, AccuracyFigure]] = {}
-        for figure in filter(self.is_headline, self.figures):
-            table.setdefault(figure.condition, {})[figure.model] = figure
+        for figure in self.figures:
+            if figure.is_headline:
+                table.setdefault(figure.condition, {})[figure.model] = figure
         return table
 
     def mean_corruption_error(self, model: str) -> dict[str, float] | None:
         """Over all 15 corruptions at severities 1 to 5, not divided by a reference model's."""
-        own = [
-            f for f in self.figures if f.model == model and f.threat.in_benchmark and f.severity in _STANDARD_SEVERITIES
-        ]
+        own = [f for f in self.general_figures if f.model == model and f.threat.in_benchmark]
+        own = [figure for figure in own if figure.severity in _STANDARD_SEVERITIES]
         if len(own) < sum(threat.in_benchmark for threat in self.threats.values()) * len(_STANDARD_SEVERITIES):
             return None
-        errors = 1 - np.mean([figure.correct for figure in own], 0)
-        low, high = interval(errors, self.groups(own[0].images))
+        smallest = min(own, key=lambda figure: len(figure.images))
+        errors = 1 - np.mean([figure.correct_on(smallest.images) for figure in own], 0)
+        low, high = self.interval(smallest, outcomes=errors)
         return {"error": float(errors.mean()), "ci_low": low, "ci_high": high, "n": len(errors)}
 
+    def row(self, figure: AccuracyFigure) -> dict[str, Any]:
+        low, high = self.interval(figure)
+        return {
+            "model": figure.model,
+            "condition": figure.condition,
+            "severity": figure.severity,
+            "n": len(figure.images),
+            "correct": int(figure.correct.sum()),
+            "accuracy": figure.accuracy,
+            "ci_low": low,
+            "ci_high": high,
+            "bound": figure.bound,
+            "status": figure.status,
+            "reason": figure.reason,
+            "clean_correct": int(self.clean_correct(figure).sum()),
+        }
+
     def to_frame(self) -> pd.DataFrame:
-        """One row per figure, as in results.csv."""
-        clean, rows = self.headline()["clean"], []
-        for figure in self.figures:
-            low, high = self.interval(figure)
-            rows.append(
-                {
-                    "model": figure.model,
-                    "condition": figure.condition,
-                    "severity": figure.severity,
-                    "n": len(figure.images),
-                    "correct": int(figure.correct.sum()),
-                    "accuracy": figure.accuracy,
-                    "ci_low": low,
-                    "ci_high": high,
-                    "bound": figure.bound,
-                    "status": figure.status,
-                    "reason": figure.reason,
-                    "clean_correct": int(clean[figure.model].correct_on(figure.images).sum()),
-                }
-            )
-        return pd.DataFrame(rows)
+        """The rows of results.csv."""
+        return pd.DataFrame(map(self.row, self.general_figures))

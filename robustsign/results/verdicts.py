@@ -1,16 +1,26 @@
 """Whether results meet requirements. A bound can only ever decide in its own direction."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from robustsign.results.requirements import Requirement, check_names, classes_named, threat_named
-from robustsign.results.results import AccuracyFigure, Results
-from robustsign.results.statistics import images_to_settle, interval
+from robustsign.core.errors import some
+from robustsign.results import where
+from robustsign.results.requirements import Requirement
+from robustsign.results.results import AccuracyFigure, Results, Scope
+from robustsign.results.statistics import TAIL, clopper_pearson, effective_size, images_to_settle
 
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
 EXIT_STATUS = {PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
+_WHY_PASSED = {
+    "measured": "The whole interval meets the threshold.",
+    "upper": "The attack did not refute it; a better attack may exist.",
+    "lower": "The certificate proves it, up to sampling error.",
+}
+_OUTDATED = "A later command in this folder did not finish, so these results may be out of date. Repeat it."
+_NO_GROUPS = "each image shows a different physical sign (if not, give --frames-per-sign)"
 
 
 @dataclass(frozen=True)
@@ -23,7 +33,10 @@ class Verdict:
     rate: float = 0  # the accuracy, or the share of the named confusion
     interval: tuple[float, float] = (0, 1)
     n: int = 0
+    failures: dict[int, AccuracyFigure] = field(default_factory=dict)  # by image: the figure in which it failed
     images_needed: int | None = None
+    more_images_help: bool = False
+    title: str = ""  # the requirement's, numbered where several share it
 
     @property
     def wording(self) -> str:
@@ -31,90 +44,156 @@ class Verdict:
         return {"upper": "not refuted", "lower": "proven"}.get(bound, self.outcome)
 
 
+def worst_of(outcomes: Iterable[str]) -> str:
+    return min(outcomes, key=(FAIL, INCONCLUSIVE, PASS).index, default=PASS)
+
+
 def overall(verdicts: Sequence[Verdict]) -> str:
-    outcomes = {verdict.outcome for verdict in verdicts}
-    return next((outcome for outcome in (FAIL, INCONCLUSIVE) if outcome in outcomes), PASS)
+    return worst_of(verdict.outcome for verdict in verdicts)
 
 
 def judge(results: Results, requirements: Sequence[Requirement] | None = None) -> list[Verdict]:
     """Without `requirements`, by those that were stored with the results."""
     if requirements is None:
-        requirements = [Requirement.model_validate(entry) for entry in results.info.get("requirements", [])]
-    check_names(requirements, results.models, results.classes, results.info["data"]["class_ids"], results.threats)
-    return [_verdict(results, r, model) for r in requirements for model in ([r.model] if r.model else results.models)]
+        requirements = [Requirement.model_validate(entry) for entry in results.info["requirements"]]
+    models, verdicts = [*results.models, *results.info.get("missing_models", [])], []
+    titles: Counter[str] = Counter()
+    for requirement in requirements:
+        requirement.check(models, results.class_table, results.threats, results.properties)
+        title = requirement.title
+        while titles[title]:
+            titles[requirement.title] += 1
+            title = f"{requirement.title} ({titles[requirement.title]})"
+        titles[title] += 1
+        for model in [requirement.model] if requirement.model else models:
+            verdicts.append(replace(_Case(results, requirement, model).verdict(), title=title))
+    return verdicts
 
 
-def _verdict(results: Results, requirement: Requirement, model: str) -> Verdict:
-    threat = threat_named(requirement.condition, results.threats)
-    figures = [
-        figure
-        for figure in results.figures
-        if figure.model == model
-        and figure.threat.family == threat.family
-        and (results.is_headline(figure) if requirement.severity is None else figure.severity == requirement.severity)
-    ]
-    certificates = [figure for figure in figures if figure.bound == "lower"]
-    others = [figure for figure in figures if figure.bound != "lower"]
-    verdicts = [
-        _by_figure(results, requirement, figure)
-        for figure in (*certificates, *([_strongest(others)] if others else ()))
-    ]
-    if threat.kind == "certificate":  # asks for proof, so surviving an attack is not enough
-        verdicts = [verdict for verdict in verdicts if verdict.wording != "not refuted"]
-    if not verdicts:
-        return Verdict(requirement, model, INCONCLUSIVE, "This condition was not measured.")
-    return min(verdicts, key=lambda verdict: (FAIL, PASS, INCONCLUSIVE).index(verdict.outcome))
+class _Case:
+    """One requirement on one model."""
 
-
-def _strongest(figures: Sequence[AccuracyFigure]) -> AccuracyFigure:
-    """The strongest of our attacks, with every image broken that any other attack on the threat broke."""
-    main = max(figures, key=lambda figure: len(figure.threat.includes))
-    for other in figures:
-        if np.array_equal(other.images, main.images):
-            predicted = np.where(main.correct, other.predicted, main.predicted)
-            main = replace(main, correct=main.correct & other.correct, predicted=predicted)
-    return main
-
-
-def _by_figure(results: Results, requirement: Requirement, figure: AccuracyFigure) -> Verdict:
-    def indices(patterns: Sequence[str]) -> list[int]:
-        return classes_named(patterns, results.classes, results.info["data"]["class_ids"])
-
-    chosen = np.isin(results.labels(figure.images), indices(requirement.classes)) | (not requirement.classes)
-    if not chosen.any():
-        return Verdict(
-            requirement, figure.model, INCONCLUSIVE, "No image of this class was tested under this condition."
+    def __init__(self, results: Results, requirement: Requirement, model: str) -> None:
+        self.results, self.requirement, self.model = results, requirement, model
+        self.threat, table = requirement.threat(results.threats), results.class_table
+        self.scope = Scope(
+            table.matching(requirement.classes), tuple(requirement.where), table.matching(requirement.read_as)
         )
-    groups, correct = results.groups(figure.images[chosen]), figure.correct[chosen]
-    # Both kinds become one: the share of good images must reach a threshold.
-    is_confusion = requirement.at_least is None
-    good = correct | ~np.isin(figure.predicted[chosen], indices(requirement.read_as)) if is_confusion else correct
-    threshold = 1 - (requirement.at_most or 0) if requirement.at_least is None else requirement.at_least
-    low, high = interval(good, groups)
-    outcome, explanation, needed = INCONCLUSIVE, "", None
-    if high < threshold and figure.bound == "lower":
-        explanation = "The certificate is too low to prove it, which does not refute it."
-    elif high < threshold:
-        outcome, explanation = FAIL, "The whole interval misses the threshold."
-    elif figure.status != "ok":
-        explanation = f"The figure is unreliable, so it cannot pass: {figure.reason}."
-    elif low < threshold:
-        needed = images_to_settle(good, groups, lambda low, high: low >= threshold or high < threshold)
-        explanation = "The interval spans the threshold. " + (
-            f"At this rate, about {needed:,} such images would settle it."
-            if needed
-            else "No number of images would settle it at this rate."
+        self.severity = self.threat.default_severity if requirement.severity is None else requirement.severity
+        self.family = [
+            figure
+            for figure in results.figures
+            if (figure.model, figure.threat.family, figure.severity) == (model, self.threat.family, self.severity)
+        ]
+
+    def verdict(self) -> Verdict:
+        usable = [figure for figure in self.family if self._covers(figure.scope) and self._chosen(figure).any()]
+        proofs, others = ([f for f in usable if (f.bound == "lower") is is_proof] for is_proof in (True, False))
+        verdicts = [self._by(max(figures, key=self._merit)) for figures in (proofs, others) if figures]
+        if verdicts:
+            return min(verdicts, key=lambda verdict: (FAIL, PASS, INCONCLUSIVE).index(verdict.outcome))
+        if not self.family:
+            return self._open(f"This condition was not measured{self._strength()}.")
+        if any(self._covers(figure.scope) for figure in self.family):
+            return self._open("No such image was tested under this condition.")
+        return self._open("This condition was measured on only some of the images that the requirement is about.")
+
+    def _covers(self, scope: Scope) -> bool:
+        """Whether a sample from `scope` holds a fair sample of the requirement's images."""
+        classes = not scope.classes or (bool(self.scope.classes) and set(self.scope.classes) <= set(scope.classes))
+        return classes and set(scope.where) <= set(self.scope.where) and scope.read_as in ((), self.scope.read_as)
+
+    def _is_named(self, figure: AccuracyFigure) -> bool:
+        """Whether it is the threat that the requirement names, or a stronger one."""
+        return self.threat.name in (figure.condition, *figure.threat.includes)
+
+    def _merit(self, figure: AccuracyFigure) -> tuple[object, ...]:
+        """One figure decides, and it is chosen without looking at its accuracy."""
+        scope, size = figure.scope, int(self._chosen(figure).sum())
+        exact = (scope.classes, scope.where) == (self.scope.classes, self.scope.where)
+        return (
+            self._is_named(figure),
+            bool(scope.read_as),
+            exact,
+            size,
+            figure.status == "ok",
+            len(figure.threat.includes),
         )
-    elif is_confusion and figure.bound != "measured" and interval(correct, groups)[0] < threshold:
-        explanation = (
-            "The attack did not aim for this confusion, and broke enough images that it could be steered there."
-        )
-    else:
-        outcome = PASS
-        explanation = {
-            "measured": "The whole interval meets the threshold.",
-            "upper": "The attack did not refute it; a better attack may exist.",
-            "lower": "The certificate proves it, up to sampling error.",
-        }[figure.bound]
-    rate, bounds = (1 - good.mean(), (1 - high, 1 - low)) if is_confusion else (good.mean(), (low, high))
-    return Verdict(requirement, figure.model, outcome, explanation, figure, float(rate), bounds, len(good), needed)
+
+    def _chosen(self, figure: AccuracyFigure) -> np.ndarray:
+        chosen = np.isin(self.results.labels(figure.images), self.scope.classes) | (not self.scope.classes)
+        if self.scope.where:
+            chosen &= where.select(self.scope.where, self.results.properties).loc[figure.images].to_numpy()
+        return chosen
+
+    def _failures(self, figure: AccuracyFigure, images: np.ndarray) -> dict[int, AccuracyFigure]:
+        """An image fails if any attack within the same budget broke it."""
+        attacks = [other for other in self.family if other.bound == figure.bound == "upper"]
+        failures: dict[int, AccuracyFigure] = {}
+        for other in (*attacks, figure):
+            failed = ~other.correct & (np.isin(other.predicted, self.scope.read_as) | (not self.scope.read_as))
+            failures |= dict.fromkeys(np.intersect1d(other.images[failed], images).tolist(), other)
+        return failures
+
+    def _by(self, figure: AccuracyFigure) -> Verdict:
+        chosen, threshold = self._chosen(figure), self.requirement.threshold
+        images = figure.images[chosen]
+        failures = self._failures(figure, images)
+        good = ~np.isin(images, list(failures))
+        groups, repeats = self.results.groups(images), self.results.repeats_in(figure, chosen)
+
+        def bounds(outcomes: np.ndarray) -> tuple[float, float]:
+            # The early looks of `verify` share as much chance of error again as the last look has.
+            tail = TAIL / max(1, figure.early_looks)
+            return clopper_pearson(outcomes.mean(), effective_size(outcomes, groups, repeats), tail)
+
+        (low, high), is_aimed = bounds(good), figure.bound == "measured" or figure.scope.read_as == self.scope.read_as
+        if high < threshold and figure.bound == "lower":
+            found = self._open("The certificate is too low to prove it, which does not refute it.")
+        elif high < threshold:
+            found = Verdict(self.requirement, self.model, FAIL, "The whole interval misses the threshold.")
+        elif obstacle := self._obstacle(figure, images):
+            found = replace(self._open(obstacle), more_images_help=low < threshold)
+        elif low < threshold:
+            needed = images_to_settle(good, groups, lambda low, high: low >= threshold or high < threshold, repeats)
+            amount = f"about {needed:,} such images" if needed else "no number of images"
+            found = self._open(f"The interval spans the threshold. At this rate, {amount} would settle it.")
+            found = replace(found, images_needed=needed, more_images_help=True)
+        elif not is_aimed and bounds(good & figure.correct[chosen])[0] < threshold:
+            reason = (
+                "The attack did not aim for this confusion, and broke enough images that it could be steered there."
+            )
+            found = replace(self._open(reason), more_images_help=True)
+        else:
+            found = Verdict(self.requirement, self.model, PASS, _WHY_PASSED[figure.bound] + self._assumptions())
+        rate, ends = (1 - good.mean(), (1 - high, 1 - low)) if self.scope.read_as else (good.mean(), (low, high))
+        return replace(found, figure=figure, rate=float(rate), interval=ends, n=len(good), failures=failures)
+
+    def _obstacle(self, figure: AccuracyFigure, images: np.ndarray) -> str:
+        """Why this figure cannot pass, whatever its accuracy."""
+        table, tested = self.results.class_table, set(self.results.labels(images).tolist())
+        if self.results.outdated:
+            return _OUTDATED
+        if not self._is_named(figure):
+            return f"{self.threat.name} did not run. The weaker {figure.condition} could fail it, but not pass it."
+        if figure.status != "ok":
+            return f"The figure is unreliable, so it cannot pass: {figure.reason}."
+        if self.threat.unit and not self.severity and self.requirement.severity is None:
+            return "The attack had a budget of 0."
+        if absent := [name for name in self.requirement.classes if tested.isdisjoint(table.matching([name]))]:
+            return f"No image of {some(absent)} was tested under this condition."
+        return ""
+
+    def _assumptions(self) -> str:
+        assumed = list(self.results.info["models"][self.model].get("assumptions", []))
+        if self.results.repeats:
+            assumed.append(f"no physical sign has more than {self.results.repeats.most} frames")
+        elif not self.results.info["data"]["groups_known"]:
+            assumed.append(_NO_GROUPS)
+        return f" This assumes that {', and that '.join(assumed)}." if assumed else ""
+
+    def _strength(self) -> str:
+        return f" at {self.threat.strength(self.severity)}" if self.threat.unit else ""
+
+    def _open(self, explanation: str) -> Verdict:
+        return Verdict(self.requirement, self.model, INCONCLUSIVE, explanation)

@@ -16,9 +16,9 @@ from robustsign.core.devices import choose_device
 from robustsign.core.parallel import side_by_side
 from robustsign.core.run import Run
 from robustsign.data.loading import open_dataset
+from robustsign.data.portable import PortableDataset, make_portable
 from robustsign.data.rendered import render
 from robustsign.data.training_set import TrainingSet
-from robustsign.data.travel import Packed, packed
 from robustsign.evaluation.suites import conditions_for
 from robustsign.study.disentanglement.measure import Metrics, of_perfect_code
 from robustsign.study.plan import Trial
@@ -66,7 +66,7 @@ class Runner:
     def _executed(self, jobs: Sequence[Job]) -> Iterator[Finished]:
         if not jobs:
             return
-        settings, pack = jobs[0].settings, cache(packed)
+        settings, pack = jobs[0].settings, cache(make_portable)
         work = [(job, pack(self._data(job.settings), job.settings.data)) for job in jobs]
         if not settings.attack.scheduler:
             on_gpu = choose_device(settings.device).type != "cpu"
@@ -109,7 +109,7 @@ class Runner:
         return storage.read_json(path, "trial")["metrics"]
 
 
-def _run_here(work: tuple[Job, Packed]) -> Finished:
+def _run_here(work: tuple[Job, PortableDataset]) -> Finished:
     return run_trial(*work)
 
 

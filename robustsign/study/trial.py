@@ -82,5 +82,5 @@ def _attacked(model: Model, dataset: Dataset, job: Job) -> list[dict[str, Any]]:
     evaluation = Evaluation([model], dataset, job.settings.model_copy(update={"attack": attack}))
     with closing(OutcomeStore(job.folder / "outcomes.sqlite")) as store:
         results = evaluation.run(store, evidence=False)
-    frame = results.to_frame()[[results.is_headline(figure) for figure in results.figures]]
+    frame = results.to_frame()[[figure.is_headline for figure in results.general_figures]]
     return frame[["condition", "n", "accuracy", "status"]].to_dict("records")

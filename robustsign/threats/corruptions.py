@@ -74,8 +74,14 @@ class Corruption(Measured):
         return replace(self, severity=severity or headline_severity(self.name, table), table=table, engine=engine)
 
     def planned(self, request: Request) -> list[Threat]:
-        every = range(1, len(TABLES[request.settings.table][self.name]) + 1)
-        return [self.set_up(request, severity) for severity in (every if request.is_audit else [None])]
+        every, asked = range(1, len(TABLES[request.settings.table][self.name]) + 1), request.settings.severity
+        if beyond := set(asked) - set(every):
+            raise InputError(
+                f"{self.name} has the severities 1 to {len(every)}, and --severity asks for {max(beyond)}."
+            )
+        return [
+            self.set_up(request, severity) for severity in sorted(set(asked)) or (every if request.is_audit else [0])
+        ]
 
     def apply(self, batch: Batch) -> Tensor:
         return corrupt(

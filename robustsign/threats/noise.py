@@ -33,6 +33,7 @@ def levels_of(eps: float) -> int:
 @dataclass(frozen=True)
 class Noise(Threat):
     position = 20
+    can_aim = True
 
     def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
         return LinfBudget(self.severity).allows(change, regions)
@@ -76,7 +77,7 @@ class WorstLinf(Noise):
         "Crafted noise, strongest attack",
         "An attacker shifts each pixel by up to {n} of 255 levels, trying many methods in turn.",
         includes=("linf", "pgd_linf"),
-        settings=("pgd_steps", "effort", "surrogate"),
+        settings=("pgd_steps", "effort"),
     )
     suites = ("pgd", "all", "audit")
     checks = linf.CASCADE_CHECKS
@@ -84,8 +85,11 @@ class WorstLinf(Noise):
     def set_up(self, request: Request, severity: int | None = None) -> Self:
         pgd = PGD.set_up(request, severity)
         effort = _scaled(_AUDIT_EFFORT if request.is_audit else linf.Effort(), request)
-        helper = request.helper or ("trained on the spot" if request.is_audit else None)
+        helper = request.helper or ("trained on the spot" if request.is_audit or request.needs_stand_in else None)
         return replace(self, severity=pgd.severity, after=(pgd,), effort=effort, transfer_from=helper)
+
+    def described(self, request: Request) -> Description:
+        return replace(super().described(request), content=request.helper)
 
     def planned(self, request: Request) -> list[Threat]:
         levels = _CURVE_LEVELS if request.is_audit and request.settings.curves else ()
@@ -124,6 +128,7 @@ class Torchattack(Noise):
         checked_by="linf_worst",
     )
     needs_gradients = True
+    can_aim = False
 
     @classmethod
     def named(cls, given: str) -> Self:

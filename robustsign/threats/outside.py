@@ -103,11 +103,15 @@ class OutsideAttack(Outside):
 
     @property
     def _inner(self) -> Threat:
-        return replace(self.users.value, severity=self.severity)
+        return replace(self.users.value, severity=self.severity, goal=self.goal)
 
     @property
     def needs_gradients(self) -> bool:  # type: ignore[override]
         return self._inner.needs_gradients
+
+    @property
+    def can_aim(self) -> bool:  # type: ignore[override]
+        return self._inner.can_aim
 
     def __str__(self) -> str:
         return str(self._inner)

@@ -34,6 +34,7 @@ class AnySticker(Threat):
     on_sign: bool = False
 
     position = 30
+    can_aim = True
     sample = Sample("Stickers", "sticker_images", 2**16, "trunk")
 
     def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
@@ -137,6 +138,7 @@ class Certificate(AnySticker):
         settings=(),
     )
     suites = ("certify",)
+    can_aim = False
     sample = Sample("Certificates", "linf_images", 2**12)  # small batches, as each image takes thousands of passes
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:

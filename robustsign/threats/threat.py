@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from torch import Tensor
 
+from robustsign.attacks.goals import ANY_WRONG, Goal
 from robustsign.attacks.harness import Batch, Outcome, Trial
 from robustsign.attacks.stickers.scanner import Scanner
 from robustsign.attacks.target import Scorer
@@ -37,7 +38,8 @@ class Request:
     model: Model | None = None
     dataset: Dataset | None = None
     order: Sequence[int] = ()  # of the test images
-    helper: str = ""  # identifies the model to transfer examples from
+    helper: str = ""  # identifies the user's model to transfer examples from
+    needs_stand_in: bool = False  # whether the model has no gradients to follow
 
     @property
     def is_audit(self) -> bool:
@@ -62,6 +64,7 @@ class Threat:
     name: str
     severity: int = 0  # its budget, in the unit that `about` states
     after: tuple["Threat", ...] = ()  # weaker attacks, whose successes it takes over
+    goal: Goal = ANY_WRONG
 
     about: ClassVar[Description]
     revision: ClassVar[int] = 1  # raise it when the threat changes, so that stored outcomes are not reused
@@ -69,6 +72,7 @@ class Threat:
     position: ClassVar[int] = 100  # in tables
     sample: ClassVar[Sample] = Sample("Adversarial noise", "linf_images", 2**18)
     needs_gradients: ClassVar[bool] = False
+    can_aim: ClassVar[bool] = False  # whether its search steers by `trial.goal`
     checks: ClassVar[tuple[Check, ...]] = ()  # beside the general ones
 
     def __str__(self) -> str:
@@ -95,6 +99,9 @@ class Threat:
     def planned(self, request: Request) -> list["Threat"]:
         """What runs when this threat is asked for: itself, with any curve or control."""
         return [self.set_up(request)]
+
+    def aimed_at(self, goal: Goal) -> Self:
+        return replace(self, goal=goal, after=tuple(weaker.aimed_at(goal) for weaker in self.after))
 
     def model_for(self, model: Model, settings: AttackSettings) -> Model:
         """The model that is tested in place of the given one, under every threat of the run."""

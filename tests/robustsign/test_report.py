@@ -116,9 +116,9 @@ def test_failing_pictures_cost_no_results(tmp_path, monkeypatch):
 
 
 def test_saving_into_a_folder_with_files_of_the_same_names_keeps_them(tmp_path):
-    mine = save_photo(tmp_path / "examples/mine.png").read_bytes()
+    (tmp_path / "report.md").write_text("mine")
     robustsign.evaluate(ColourModel(), (colour_pixels([0, 1]), [0, 1]), only="clean").save(tmp_path)
-    assert next(tmp_path.glob("superseded/*/examples/mine.png")).read_bytes() == mine
+    assert next(tmp_path.glob("superseded/*/report.md")).read_text() == "mine"
 
 
 def test_two_runs_are_compared_or_refused(tmp_path):

@@ -58,7 +58,7 @@ def test_the_contract_of_every_threat(street, tmp_path, name):
     for again in (evaluate(), evaluate(batch_size=3)):
         assert outcomes(again) == outcomes(results) and again.pictures == results.pictures
     results.save(tmp_path)
-    examples = [example for example in results.info["examples"] if example["condition"] == name]
+    examples = [example for example in results.evidence.examples if example["condition"] == name]
     assert replayed(tmp_path, "--device", "cpu") >= len(examples)
     if about.kind == "attack":
         assert examples

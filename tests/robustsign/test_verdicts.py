@@ -35,7 +35,9 @@ def figure(condition, wrong, bound="measured", findings=(), read_as=2):
 
 
 def verdict(base, figures, **requirement):
-    return judge(replace(base, figures=[*base.figures, *figures]), [Requirement.model_validate(requirement)])[0]
+    return judge(
+        replace(base, figures=[*base.figures, *figures], threats=THREATS), [Requirement.model_validate(requirement)]
+    )[0]
 
 
 @pytest.mark.parametrize(

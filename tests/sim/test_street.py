@@ -194,7 +194,7 @@ def test_a_3d_sticker_is_found_confirmed_and_exported(artwork, tmp_path, rendere
     to_print = Image.open(tmp_path / "run" / stickers["print"][0])
     assert to_print.width / to_print.info["dpi"][0] * 2.54 == pytest.approx(35, abs=0.1)
     assert np.asarray(to_print).mean((0, 1))[:2] == pytest.approx((255, 0), abs=30)
-    examples = [example for example in results.info["examples"] if example["condition"] == "sticker_3d"]
+    examples = [example for example in results.evidence.examples if example["condition"] == "sticker_3d"]
     for example in examples:
         stuck, clean = (np.array(Image.open(tmp_path / "run" / example[key])) for key in ("file", "clean"))
         near_face = ndimage.binary_dilation(dataset.regions([example["image"]], (24, 24))[0], iterations=3)

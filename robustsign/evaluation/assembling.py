@@ -1,0 +1,106 @@
+"""From stored outcomes to results."""
+
+import platform
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from robustsign import __version__
+from robustsign.attacks import validity
+from robustsign.core import storage
+from robustsign.core.devices import describe_device
+from robustsign.data.measures import describe_images
+from robustsign.evaluation.plan import Plan
+from robustsign.evaluation.runner import PlannedFigure, Runner
+from robustsign.models.model import Model
+from robustsign.results.derived import cross_checked, every_threat
+from robustsign.results.facts import DataFacts, ModelFacts, RunFacts
+from robustsign.results.requirements import stored_form
+from robustsign.results.results import AccuracyFigure, Results
+from robustsign.threats.threat import Request
+
+Origins = Mapping[AccuracyFigure, PlannedFigure]
+_LIBRARIES = ("torch", "numpy", "scipy", "pillow", "onnxruntime", "onnx2pytorch", "spflow", "imagecorruptions-imaug")
+_BULKY_FACTS = ("architecture", "history", "recipe", "trained_images")
+
+
+def assemble(plan: Plan, runner: Runner, unlisted: list[PlannedFigure]) -> tuple[Results, Origins]:
+    """`unlisted` are the attacks that ran on a sample only to check weaker ones."""
+    origins: dict[AccuracyFigure, PlannedFigure] = {}
+    figures: list[AccuracyFigure] = []
+    attack = plan.settings.attack
+    for subject in plan.subjects:
+        faced = {
+            _figure(plan, runner, p): p for p in plan.figures if p.subject is subject and subject.can_face(p.threat)
+        }
+        checkers = [_figure(plan, runner, planned) for planned in unlisted if planned.subject is subject]
+        own = {cross_checked(figure, [*faced, *checkers]): planned for figure, planned in faced.items()}
+        origins |= own
+        figures += own
+        if attack.suite == "audit" and plan.has_suite:
+            whole = plan.catalogue.chosen(Request(attack.model_copy(update={"only": []}), dataset=plan.dataset))
+            figures.append(every_threat(list(own), [t.name for t in whole if t.name not in {f.condition for f in own}]))
+    dataset, tested = plan.dataset, np.unique(np.concatenate([figure.images for figure in figures]))
+    columns = {"label": dataset.labels[tested], "group": dataset.groups_or_singles()[tested]}
+    images = pd.DataFrame({"file": [dataset.files[image] for image in tested], **columns}, tested)
+    jobs = [
+        (f.model, runner.job_key(p.subject, p.threat), storage.digest(f.images.tolist())) for f, p in origins.items()
+    ]
+    has_slices = any(requirement.where for requirement in plan.requirements)
+    properties = plan.properties if has_slices else describe_images(dataset, tested)
+    facts = _facts(plan, storage.digest(jobs))
+    return Results(figures, images, plan.class_table, plan.threats, facts, properties, plan.repeats), origins
+
+
+def _figure(plan: Plan, runner: Runner, planned: PlannedFigure) -> AccuracyFigure:
+    threat, about, name = planned.threat, plan.threats[planned.threat.name], planned.subject.model.name
+    outcomes, is_checked = runner.outcomes(planned), about.kind != "measured"
+    correct, details = [outcome.correct for outcome in outcomes], [outcome.details for outcome in outcomes]
+    findings = validity.validate(threat.checks, correct, details) if is_checked and threat.severity else []
+    rows_of_answers = np.array([*plan.class_table.rows_of_outputs(name), -1])  # the last is for no answer
+    return AccuracyFigure(
+        model=name,
+        threat=about,
+        severity=threat.severity,
+        images=planned.images,
+        correct=np.array(correct),
+        predicted=rows_of_answers[[outcome.predicted for outcome in outcomes]],
+        details=details if is_checked else None,
+        findings=[finding for finding in findings if finding.check not in about.skipped_checks],
+        is_headline=planned.is_headline,
+        scope=planned.scope,
+        early_looks=planned.early_looks,
+    )
+
+
+def _facts(plan: Plan, key: str) -> RunFacts:
+    dataset, models = plan.dataset, [subject.model for subject in plan.subjects]
+    data = dataset.describe() | {"classes": list(dataset.class_names), "class_ids": dataset.class_ids}
+    skipped = dict.fromkeys(
+        (p.subject.model.name, p.threat.name) for p in plan.figures if not p.subject.can_face(p.threat)
+    )
+    return RunFacts(
+        key=key,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        models={model.name: _model_facts(model, plan.assumptions[model.name]) for model in models},
+        missing_models=plan.missing_models,
+        data=cast(DataFacts, data),
+        settings=plan.settings.model_dump(mode="json"),
+        severity_table=plan.settings.attack.table,
+        requirements=stored_form(plan.requirements),
+        not_measured=[{"model": model, "condition": condition} for model, condition in skipped],
+        warnings=plan.warnings,
+        versions={"robustsign": __version__, "python": platform.python_version()}
+        | {name: metadata.version(name) for name in _LIBRARIES},
+        hardware=describe_device(models[0].device),
+    )
+
+
+def _model_facts(model: Model, assumptions: list[str]) -> ModelFacts:
+    facts: dict[str, Any] = {key: value for key, value in model.card.items() if key not in _BULKY_FACTS}
+    facts |= {"digest": model.digest, "input_size": model.target.size, "resize": str(model.framing)}
+    return cast(ModelFacts, facts | {"gradients": bool(model.target.surrogates), "assumptions": assumptions})

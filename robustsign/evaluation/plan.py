@@ -1,0 +1,217 @@
+"""Works out which figures a run needs. It checks its inputs, so that bad ones fail before any long work."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from robustsign.attacks.goals import ReadAs
+from robustsign.attacks.pixels import round_to_8_bits, to_floats
+from robustsign.config.settings import Settings
+from robustsign.core import storage
+from robustsign.core.errors import InputError, some
+from robustsign.data.dataset import Dataset
+from robustsign.data.measures import describe_images
+from robustsign.data.repeats import repeats_of
+from robustsign.data.sampling import stratified_order
+from robustsign.evaluation import matching, transfer
+from robustsign.evaluation.held_out import held_out
+from robustsign.evaluation.runner import PlannedFigure, Subject
+from robustsign.models.model import Model
+from robustsign.results import where
+from robustsign.results.derived import EVERY_THREAT
+from robustsign.results.requirements import Requirement, read_requirements
+from robustsign.results.results import Scope
+from robustsign.threats.catalogue import Catalogue
+from robustsign.threats.corruptions import CLEAN
+from robustsign.threats.threat import Request, Threat
+
+log = logging.getLogger(__name__)
+_IDENTIFYING_IMAGES = 64
+
+
+class Plan:
+    def __init__(
+        self,
+        models: Sequence[Model],
+        dataset: Dataset,
+        settings: Settings,
+        helper: Model | None = None,
+        threats: Sequence[Any] = (),
+        only_required: bool = False,
+    ) -> None:
+        """`helper` is a model to transfer examples from, and `threats` are the user's, as Python objects.
+
+        With `only_required`, the requirements choose the threats, and not the suite.
+        """
+        attack = settings.attack
+        if attack.limit and attack.first:
+            raise InputError("--limit draws a sample and --first takes the first images. Give only one of them.")
+        self.dataset, self.settings, self.warnings = dataset, settings, list(dataset.notes)
+        self.repeats = repeats_of(dataset, attack.frames_per_sign)
+        self.catalogue, self._helper_digest = Catalogue(attack, threats), helper.digest if helper else ""
+        self.threats = self.catalogue.descriptions(attack, self._helper_digest) | {EVERY_THREAT.name: EVERY_THREAT}
+        self.requirements = read_requirements(Path(attack.require)) if attack.require else []
+        named = [requirement.threat(self.threats).name for requirement in self.requirements]
+        self.has_suite = not only_required or EVERY_THREAT.name in named
+        self._chosen = self.catalogue.chosen(Request(attack, dataset=dataset)) if self.has_suite else [CLEAN]
+        if only_required:
+            self._chosen += [self.catalogue.named(name) for name in named if name != EVERY_THREAT.name]
+        for threat in self._chosen:
+            models = [threat.model_for(model, attack) for model in models]
+        matches = [(model, matching.match(model, dataset)) for model in _named_apart(models)]
+        self.class_table = matching.class_table(dataset, matches)
+        self.scope = Scope(self.class_table.matching(attack.tested_classes))
+        self.assumptions: dict[str, list[str]] = {model.name: [] for model, _ in matches}
+        self.subjects = [self._subject(*pair) for pair in matches]
+        self.helper = helper and Subject(helper, matching.match(helper, dataset).outputs, np.empty(0, int))
+        self.request = cache(self._request)
+        self.figures: list[PlannedFigure] = []
+        self.required: dict[tuple[int, str], PlannedFigure] = {}  # by a requirement's position, and the model's name
+        self.missing_models: list[str] = []
+        for subject in self.subjects:
+            self._plan_suite(subject)
+        for position, requirement in enumerate(self.requirements):
+            properties = self.properties if requirement.where else pd.DataFrame()
+            requirement.check(list(self.assumptions), self.class_table, self.threats, properties)
+            for subject in self.subjects:
+                if requirement.model in (None, subject.model.name):
+                    self._plan_requirement(subject, requirement, position)
+        if any(figure.threat.needs_regions for figure in self.figures):
+            dataset.regions(self.subjects[0].order[:1], (1, 1))  # raises where the data has none
+        if self.scope.classes:
+            self.warn([f"Only these classes were tested: {self._names(self.scope.classes)}."])
+
+    def warn(self, warnings: Sequence[str]) -> None:
+        for warning in warnings:
+            log.warning("%s", warning)
+        self.warnings += warnings
+
+    @cached_property
+    def properties(self) -> pd.DataFrame:
+        return describe_images(self.dataset, self.dataset.indices("test"))
+
+    def _names(self, rows: Sequence[int]) -> str:
+        return some(self.class_table.rows[row].name for row in rows)
+
+    def _subject(self, model: Model, matched: matching.Match) -> Subject:
+        dataset, unseen = self.dataset, held_out(model, self.dataset)
+        self.warn([note for note in (*matched.notes, unseen.note) if note])
+        self.warnings += model.card.get("notes", [])
+        if not unseen.is_sure:
+            self.assumptions[model.name].append("none of these images trained the model")
+        if model.card.get("crop", dataset.crop) != dataset.crop:
+            self.warn(
+                [f"{model.name} was trained with --crop {'none' if dataset.crop else 'roi'}, and is tested otherwise."]
+            )
+        if unknown := matching.unknown_classes(model, dataset, matched, self._within(self.scope, unseen.images)):
+            self.warn(
+                [
+                    f"{model.name} has no output for {len(unknown)} classes of the data, which are left out: "
+                    f"{self._names(unknown)}."
+                ]
+            )
+            self.assumptions[model.name].append(f"only the {model.outputs} classes that the model knows matter")
+        images = unseen.images[matched.outputs[dataset.labels[unseen.images]] != matching.NO_OUTPUT]
+        if not len(self._within(self.scope, images)):
+            raise InputError(
+                f"{dataset.source} has no test image of {self._names(self.scope.classes) or 'any class'} for "
+                f"{model.name}."
+            )
+        order = images if self.settings.attack.first else stratified_order(dataset, images, self.settings.seed)
+        return Subject(model, matched.outputs, order, _identity(model, dataset))
+
+    def _request(self, subject: Subject) -> Request:
+        model, attacked = subject.model, any(threat.about.kind == "attack" for threat in self._chosen)
+        needs_stand_in = attacked and not model.is_ours and transfer.is_needed(subject, self.dataset)
+        order = self._within(self.scope, subject.order).tolist()
+        return Request(self.settings.attack, model, self.dataset, order, self._helper_digest, needs_stand_in)
+
+    def _within(self, scope: Scope, images: np.ndarray) -> np.ndarray:
+        if scope.classes:
+            images = images[np.isin(self.dataset.labels[images], scope.classes)]
+        return images[where.select(scope.where, self.properties).loc[images].to_numpy()] if scope.where else images
+
+    def _plan_suite(self, subject: Subject) -> None:
+        threats = self.catalogue.planned(self.request(subject)) if self.has_suite else [CLEAN]
+        for threat in threats:
+            alike = [other.severity for other in threats if other.name == threat.name]
+            default = self.threats[threat.name].default_severity
+            figure = self._planned(subject, threat, self.scope)
+            figure.is_headline = (
+                threat.severity == (default if default in alike else max(alike)) and not threat.about.curve_of
+            )
+
+    def _plan_requirement(self, subject: Subject, requirement: Requirement, position: int) -> None:
+        """Adds the severity, the images and the aim that it names, if the run has its threat at all."""
+        named = requirement.threat(self.threats)
+        attacks = [
+            threat for threat in self._chosen if threat.about.kind != "certificate" or named.kind == "certificate"
+        ]
+        stronger = [t for t in attacks if t.name == named.checked_by] if self.has_suite else []
+        fitting = stronger or sorted(
+            (t for t in attacks if named.name in (t.name, *t.about.includes)), key=lambda t: t.name != named.name
+        )
+        if not self.has_suite and named.checked_by:  # no suite stands in the way of the best evidence
+            fitting = [self.catalogue.named(named.checked_by)]
+        if not fitting:
+            return
+        severity = named.default_severity if requirement.severity is None else requirement.severity
+        table, read_as = self.class_table, self.class_table.matching(requirement.read_as)
+        outputs = sorted(output for row in read_as for output in table.rows[row].outputs.get(subject.model.name, ()))
+        is_aimed = bool(outputs) and fitting[0].can_aim
+        scope = Scope(table.matching(requirement.classes), tuple(requirement.where), read_as if is_aimed else ())
+        if scope != self.scope:
+            scope = replace(
+                scope,
+                label=requirement.subject() if is_aimed else requirement.model_copy(update={"read_as": []}).subject(),
+            )
+        if len(self._within(scope, subject.order)):
+            request = replace(self.request(subject), order=()) if scope.label else self.request(subject)
+            threat = fitting[0].set_up(request, severity)
+            threat = threat.aimed_at(ReadAs(tuple(outputs))) if is_aimed else threat
+            self.required[position, subject.model.name] = self._planned(subject, threat, scope)
+
+    def _planned(self, subject: Subject, threat: Threat, scope: Scope) -> PlannedFigure:
+        """The figure of this threat and scope, which is added unless the plan has it."""
+        alike = [figure for figure in self.figures if (figure.subject, figure.threat.name) == (subject, threat.name)]
+        for figure in alike:
+            if (figure.threat.severity, figure.scope) == (threat.severity, scope):
+                return figure
+        is_headline = not (scope.label or threat.about.curve_of or any(figure.is_headline for figure in alike))
+        count = threat.sample.size(self.settings.attack)
+        self.figures.append(
+            figure := PlannedFigure(subject, threat, self._within(scope, subject.order), count, scope, is_headline)
+        )
+        return figure
+
+
+def _named_apart(models: Sequence[Model]) -> list[Model]:
+    named, given = [], [model.name for model in models]
+    for index, model in enumerate(models):
+        earlier = given[:index].count(model.name)
+        name = f"{model.name} ({earlier + 1})" if earlier else model.name
+        named.append(replace(model, name=name, card=model.card | {"given_name": model.name}))
+    return named
+
+
+@torch.no_grad()
+def _identity(model: Model, dataset: Dataset) -> str:
+    """Code can depend on more than its files, so its scores on real images, clean and noisy, identify it too."""
+    if model.card.get("format") != "Python":
+        return model.digest
+    test, judge = dataset.indices("test"), (model.inner or model).target.judge
+    scores = {}
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        for images in np.array_split(test[:: -(-len(test) // _IDENTIFYING_IMAGES)], min(8, len(test))):
+            clean = to_floats(dataset.pixels(images, model.target.size, model.framing))
+            noisy = round_to_8_bits(clean + 0.1 * torch.randn_like(clean))
+            scores[str(images[0])] = torch.cat([judge(batch.to(model.device)) for batch in (clean, noisy)])
+    return storage.digest([model.digest, storage.tensor_digest(scores)])

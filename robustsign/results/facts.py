@@ -1,0 +1,57 @@
+"""What results.json says of a run, beside its figures."""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class DataFacts(TypedDict):
+    source: str
+    layout: str
+    sha256: str
+    synthetic: bool
+    preset: NotRequired[str | None]
+    crop: str
+    images: dict[str, int]  # by split
+    classes: list[str]
+    class_ids: list[int] | None
+    groups_known: bool
+    skipped_bad: int
+    skipped_unlabelled: int
+    bad_files: list[str]
+    notes: list[str]
+
+
+class ModelFacts(TypedDict):
+    source: str
+    format: str
+    sha256: str | None  # of its file
+    digest: str  # of all that its answers depend on
+    input_size: tuple[int, int]
+    resize: str
+    gradients: bool
+    given_name: NotRequired[str]  # before it was told apart from others of that name
+    assumptions: NotRequired[list[str]]  # that a pass rests on
+    preprocessing: NotRequired[dict[str, Any]]  # of a user's model
+    training: NotRequired[dict[str, Any]]  # of ours
+    parameters: NotRequired[int]
+    patch_cleanser: NotRequired[int]  # the sticker's side, where the model is wrapped
+
+
+class NotMeasured(TypedDict):
+    model: str
+    condition: str
+
+
+class RunFacts(TypedDict):
+    key: str  # equal for runs of the same models, threats and images
+    created: str
+    command: NotRequired[str]
+    models: dict[str, ModelFacts]
+    missing_models: NotRequired[list[str]]  # whose training failed
+    data: DataFacts
+    settings: dict[str, Any]  # as in a config file
+    severity_table: str
+    requirements: list[dict[str, Any]]  # as in their file
+    not_measured: list[NotMeasured]  # for want of gradients
+    warnings: list[str]
+    versions: dict[str, str]
+    hardware: str

@@ -1,0 +1,52 @@
+"""Conditions on an image's properties, such as `width < 32`. They are parsed, and never run as code."""
+
+import operator
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from robustsign.core.errors import InputError, unknown
+from robustsign.core.text import name_key
+
+_OPERATORS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "!=": operator.ne,
+    "=": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+_SPELLINGS = {"==": "=", "≤": "<=", "≥": ">=", "≠": "!="}
+_CLAUSE = re.compile(r"([^<>=!]+)(<=|>=|!=|=|<|>)([^<>=]+)")
+
+
+def parse(clause: str) -> tuple[str, str, str]:
+    """Its column, its operator and its value."""
+    for spelling, usual in _SPELLINGS.items():
+        clause = clause.replace(spelling, usual)
+    if not (match := _CLAUSE.fullmatch(clause.strip())) or not match[1].strip():
+        raise InputError(f"'{clause}' is not one comparison, such as 'width < 32'. Give several as a list")
+    return name_key(match[1]), match[2], match[3].strip().strip("'\"")
+
+
+def select(clauses: Iterable[str], properties: pd.DataFrame) -> pd.Series:
+    """Whether each image meets all the clauses. One that lacks a value meets no clause about it."""
+    chosen = pd.Series(True, properties.index)
+    for column, sign, text in map(parse, clauses):
+        if column not in properties:
+            raise unknown("column", column, properties)
+        values = properties[column].dropna()
+        if pd.api.types.is_numeric_dtype(values):
+            wanted = pd.to_numeric(text.replace(",", "."), errors="coerce")
+            if not np.isfinite(wanted):
+                raise InputError(f"{column} holds numbers, and '{text}' is not one.")
+        elif sign in ("=", "!="):
+            values, wanted = values[values != ""].map(name_key), name_key(text)
+            if wanted not in set(values):
+                raise unknown(f"value of {column}", text, values.unique())
+        else:
+            raise InputError(f"{column} holds text, which takes = or != and not {sign}.")
+        chosen &= _OPERATORS[sign](values, wanted).reindex(chosen.index, fill_value=False)
+    return chosen

@@ -67,7 +67,9 @@ class Context:
             )
         if settings not in self._datasets:
             source = settings.path or self.run.dataset
-            self._datasets[settings] = open_dataset(source, settings.crop, settings.skip_bad, settings.variant)
+            self._datasets[settings] = open_dataset(
+                source, settings.crop, settings.skip_bad, settings.variant, self.run.folder
+            )
         return self._datasets[settings]
 
     def model_names(self) -> list[str]:

@@ -7,7 +7,6 @@ import numpy as np
 
 from robustsign.core.errors import InputError, some
 from robustsign.core.text import whole_number
-from robustsign.data import gtsrb
 from robustsign.data.class_table import ClassTable, SignClass
 from robustsign.data.classes import class_index
 from robustsign.data.dataset import Dataset
@@ -82,7 +81,7 @@ def unknown_classes(model: Model, dataset: Dataset, matched: Match, images: np.n
 
 
 def class_table(dataset: Dataset, matches: Sequence[tuple[Model, Match]]) -> ClassTable:
-    unnumbered, by_gtsrb = -1, dict(enumerate(gtsrb.CLASS_NAMES)) if dataset.layout.startswith("GTSRB") else {}
+    unnumbered, names_by_id = -1, dict(enumerate(dataset.names_by_id))
     ids = dataset.class_ids or [unnumbered] * len(dataset.class_names)
     rows = [
         SignClass(id_, [] if name == str(id_) else [name]) for id_, name in zip(ids, dataset.class_names, strict=True)
@@ -91,7 +90,9 @@ def class_table(dataset: Dataset, matches: Sequence[tuple[Model, Match]]) -> Cla
         of_data = {output: rows[label] for label, output in enumerate(matched.outputs.tolist())}
         for output, id_ in enumerate(matched.ids):
             name = model.class_names[output] if model.class_names else ""
-            name = name if name and whole_number(name) is None else by_gtsrb.get(unnumbered if id_ is None else id_, "")
+            name = (
+                name if name and whole_number(name) is None else names_by_id.get(unnumbered if id_ is None else id_, "")
+            )
             free = (row for row in rows[len(ids) :] if _is_same(row, name, id_))
             if (row := of_data.get(output) or next(free, None)) is None:
                 rows.append(row := SignClass(unnumbered, []))

@@ -1,8 +1,11 @@
 """How a traffic sign recogniser holds up under weather, cameras, stickers and adversarial noise."""
 
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from robustsign.moved import MovedModules
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,6 +28,8 @@ _MODULES |= dict.fromkeys(("PairedVae", "Posterior", "Vae"), "training.encoders.
 # In a checkout, sim/, attacks/ and classifiers/ lie beside this package and not inside it.
 if not Path(__file__).with_name("attacks").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
+
+sys.meta_path.insert(0, MovedModules)
 
 if TYPE_CHECKING:
     from robustsign.api import corrupt, evaluate, load_dataset, load_model, verify

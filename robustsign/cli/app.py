@@ -217,6 +217,10 @@ def metrics(context: "Context", models: Models = None) -> None:
     """Measure the disentanglement of trained encoders, or of your own."""
     from robustsign.cli import research
 
+    # An encoder gives its means first, and then their log variances.
+    model = context.settings.model
+    model = model.model_copy(update={"model_output": getattr(model, "model_output", None) or "default"})
+    context.settings = context.settings.model_copy(update={"model": model})
     research.metrics(context, models or [])
 
 

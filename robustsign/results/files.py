@@ -37,18 +37,20 @@ def save_results(results: Results, folder: Path) -> None:
     """All is written aside first, so that a full disk leaves the folder as it was."""
     earlier = read_content(folder) if (folder / "results.json").is_file() else {}
     is_same, staging = earlier.get("key") == results.info["key"], folder / ".partial-results"
-    unchanged = _read_pictures(folder, results.pictures).items() & results.pictures.items() if is_same else set()
-    pictures = dict(results.pictures.items() - unchanged)
+    found = _read_pictures(folder, _picture_paths(earlier))
+    unchanged = found.items() & results.pictures.items() if is_same else set()
+    pictures, stale = dict(results.pictures.items() - unchanged), dict(found.items() - unchanged)
+    # The pictures of the same results are simply replaced, unless somebody has edited one.
+    are_replaced = is_same and earlier.get("evidence_sha256") in (None, _pictures_digest(found))
     storage.remove(staging)
     try:
         _write_tables(results, staging)
         for path, picture in pictures.items():
             (staging / path).parent.mkdir(parents=True, exist_ok=True)
             (staging / path).write_bytes(picture)
-        ours = [] if is_same else [*_picture_paths(earlier), *_FILES]
-        _set_aside(folder, [*pictures, *ours], earlier.get("key", ""), announce=not is_same)
-        for path in {*_picture_paths(earlier)} - {*results.pictures} if is_same else ():
-            (folder / path).unlink(missing_ok=True)
+        for path in stale if are_replaced else ():
+            (folder / path).unlink()
+        _set_aside(folder, [*pictures, *stale, *(() if is_same else _FILES)], earlier.get("key", ""), not is_same)
         for path in (*pictures, *_FILES):
             if (staging / path).exists():
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)

@@ -168,3 +168,6 @@ class Results:
     def to_frame(self) -> pd.DataFrame:
         """The rows of results.csv."""
         return pd.DataFrame(map(self.row, self.general_figures))
+
+
+Figure = AccuracyFigure  # its name in release 0.1

@@ -1,19 +1,28 @@
 """Run folders as released versions wrote them must open whole. Never rewrite one: add the next release's."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pandas as pd
 import pytest
 
+import robustsign
 from robustsign.config.recipes import stated
 from robustsign.config.training import HeadSettings
+from robustsign.core.run import Run
+from robustsign.moved import MOVED
+from robustsign.study.plan import read_study, trials_of
+from robustsign.study.running import Runner
 from robustsign.threats.keys import key_of
 from robustsign.threats.noise import Pgd
-from tests.helpers import cli, figures, replayed
+from tests.helpers import cli, figures, replayed, requirements
 
 ROOT = Path(__file__).parents[2]
 OLDEST_SETTINGS = """
@@ -106,3 +115,30 @@ def test_a_new_setting_or_field_changes_a_key_only_when_it_is_used():
     assert key_of(LaterPgd("pgd_linf", 8, restarts=2)) != key_of(LaterPgd("pgd_linf", 8))
     LaterPgd.revision = 2
     assert key_of(LaterPgd("pgd_linf", 8)) != key_of(Pgd("pgd_linf", 8))
+
+
+def test_released_import_paths_give_the_same_modules():
+    from robustsign.encoders.vae import Vae
+    from robustsign.errors import InputError
+
+    assert Vae is robustsign.Vae
+    with pytest.raises(InputError):
+        robustsign.load_dataset("nowhere")
+    for old, new in MOVED.items():
+        assert import_module(f"robustsign.{old}") is import_module(f"robustsign.{new}")
+
+
+def test_released_results_get_their_classes_names_back(released):
+    """Format 1 left the data's classes as numbers, which a pattern then missed."""
+    limit = requirements(Path(), condition="linf", severity=16, read_as="*_*", at_most=0.1)
+    assert "37.5%" in cli("report", "supplied", "--require", limit, status=1)
+
+
+def test_the_published_study_trials_are_all_found(tmp_path):
+    """The full studio set takes too long to render here, so its digest stands in for it."""
+    path, names = ROOT / "studies/robustness.toml", {file.stem for file in ROOT.glob("results/studies/trials/*.json")}
+    data = json.loads((ROOT / "results/studio/models/cnn/model.json").read_text())["trained_on"]
+    training_set = SimpleNamespace(recipe=lambda: {"data": data, "size": 64})
+    with mock.patch.object(Runner, "_data", lambda *_: training_set):
+        runner = Runner(Run(tmp_path), tmp_path, trials_of(read_study(path), path, None, {}), attack=True)
+    assert len(runner.trials) == 66 and {name for _, name in runner.trials} <= names

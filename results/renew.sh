@@ -12,6 +12,7 @@ publish() {
   mkdir -p "$1"
   cp "$run"/report.md "$run"/results.csv "$1"
   find "$run" -maxdepth 1 \( -name rejection.csv -o -name envelope.csv \) -exec cp {} "$1" \;
+  python results/tables.py "$run" "$1"
 }
 
 settings=results/$name/settings.toml run=runs/$name

@@ -1,0 +1,196 @@
+"""Writes the tables of README.md and docs/results.md from the files in results/.
+
+Usage: python results/tables.py [RUN FOLDER]
+
+A table stands between the lines `<!-- table NAME -->` and `<!-- end -->`. With a run and its folder in results/, the
+intervals of its mean accuracies under corruption are stored first: they take the outcome of every image, which only
+the run has.
+"""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from math import ceil, floor
+from pathlib import Path
+
+import pandas as pd
+
+from robustsign.attacks.corruptions.tables import TABLES as SEVERITIES
+from robustsign.results.statistics import interval
+
+RESULTS = Path(__file__).parent
+PAGES = (RESULTS.parent / "README.md", RESULTS.parent / "docs/results.md")
+CORRUPTIONS = list(SEVERITIES["cifar"])
+ATTACKS = ("pgd_linf", "linf_worst", "sticker", "sticker_optimized")
+MEAN, MEANS_FILE = "mean of the corruptions", "corruption-means.csv"
+HEADLINE_MODELS = {
+    "filter-vae+spn": "Filter-VAE + SPN",
+    "cnn": "Plain CNN",
+    "kemlp-advtrain": "KEMLP (AdvTrain)",
+    "kemlp-doa": "KEMLP (DOA)",
+    "fsr": "FSR",
+    "filter-vae-hardened+spn": "Hardened Filter-VAE + SPN, with class labels",
+    "filter-vae-hardened+spn+patchcleanser": "The same, wrapped in PatchCleanser",
+    "cnn-hardened": "Hardened CNN",
+    "cnn-hardened+patchcleanser": "The same, wrapped in PatchCleanser",
+}
+VARIANTS = (  # title, study, and its row there
+    ("Both filters", "filters", "both filters"),
+    ("Relevance filter only", "filters", "relevance filter only"),
+    ("Swapping filter only", "filters", "swapping filter only"),
+    ("No filter", "filters", "no filter"),
+    ("The paper's gate, Eq. 7", "gates", "gate = paper"),
+    ("Pairs that differ in a random number of factors", "supervision", "a random number differ"),
+)
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = ["| " + " | ".join(cells) + " |" for cells in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def percent(share: float) -> str:
+    """Never rounds to 100 or to 0 what is not."""
+    shown = min(max(share, 0.001), 0.999) if 0 < share < 1 else share
+    return f"{100 * shown:.1f}".replace("100.0", "100")
+
+
+def cell(figure: pd.Series) -> str:
+    """The interval is rounded outwards."""
+    low, high = floor(round(1000 * figure.ci_low, 6)) / 10, ceil(round(1000 * figure.ci_high, 6)) / 10
+    at_least = "at least " if figure.bound == "lower" and figure.accuracy < 1 else ""
+    return f"{at_least}{percent(figure.accuracy)} ({low:g}–{high:g}){'' if figure.status == 'ok' else ' !'}"
+
+
+def figures(folder: str) -> pd.DataFrame:
+    """By model and condition, with the mean of the corruptions as one more condition."""
+    found = pd.read_csv(RESULTS / folder / "results.csv")
+    means = found[found.condition.isin(CORRUPTIONS)].groupby("model").agg({"accuracy": "mean", "n": "min"})
+    if len(means):
+        stored = pd.read_csv(RESULTS / folder / MEANS_FILE, index_col="model").reindex(means.index)
+        if not ((stored.accuracy - means.accuracy).abs() < 1e-6).all():
+            raise SystemExit(f"{folder}/{MEANS_FILE} is from another run than results.csv. Give this script the run.")
+        means = means.join(stored[["ci_low", "ci_high"]]).assign(condition=MEAN, bound="measured", status="ok")
+        found = pd.concat([found, means.reset_index()])
+    return found.set_index(["model", "condition"])
+
+
+def store_means(run: Path, folder: Path) -> None:
+    outcomes = pd.read_csv(run / "outcomes.csv", usecols=["model", "condition", "image", "group", "correct"])
+    corrupted, rows = outcomes[outcomes.condition.isin(CORRUPTIONS)], []
+    for model, own in corrupted.groupby("model"):
+        images = own.groupby("image").agg({"correct": "mean", "group": "first"})
+        rows.append((model, images.correct.mean(), *interval(images.correct.to_numpy(), images.group.to_numpy())))
+    if rows:
+        table = pd.DataFrame(rows, columns=["model", "accuracy", "ci_low", "ci_high"])
+        table.to_csv(folder / MEANS_FILE, index=False, float_format="%.8g")
+
+
+def accuracies(folder: str, corner: str, titles: dict[str, str]) -> str:
+    found = figures(folder)
+    models = sorted(found.index.unique("model"), key=lambda model: ("hardened" in model, model))
+    header = [f"{title}, n = {found.n[models[0], condition]}" for condition, title in titles.items()]
+    rows = [[f"`{model}`", *(cell(found.loc[model, condition]) for condition in titles)] for model in models]
+    return markdown([corner, *header], rows)
+
+
+def every_threat(folder: str) -> str:
+    titles = {"clean": "Clean", MEAN: "Mean of the 15 corruptions"} | {attack: f"`{attack}`" for attack in ATTACKS}
+    return accuracies(folder, "Model, accuracy in %", titles)
+
+
+def certified(folder: str) -> str:
+    titles = {"clean": "Clean", "sticker_certified": "`sticker_certified`, 5×5"}
+    return accuracies(f"{folder}/certified", "Wrapped model, accuracy in %", titles)
+
+
+def headline() -> str:
+    found = pd.concat([figures("studio"), figures("studio/certified")])
+    titles = {
+        "clean": "Clean",
+        MEAN: "15 corruptions",
+        "linf_worst": "Crafted noise, 8/255",
+        "sticker_optimized": "Crafted 5×5 sticker",
+        "sticker_certified": "Certified against it",
+    }
+
+    def bounded(model: str, condition: str) -> str:
+        if (model, condition) not in found.index:
+            return ""
+        figure = found.loc[model, condition]
+        sign, limit = {"upper": ("≤ ", 0), "lower": ("≥ ", 1)}.get(figure.bound, ("", None))
+        sign = "" if figure.accuracy == limit else sign  # nothing lies beyond it
+        return f"{sign}{percent(figure.accuracy)}{'' if figure.status == 'ok' else ', unreliable'}"
+
+    rows = [[name, *(bounded(model, condition) for condition in titles)] for model, name in HEADLINE_MODELS.items()]
+    return markdown(["Accuracy on the studio signs, %", *titles.values()], rows)
+
+
+def rejection() -> str:
+    found = pd.read_csv(RESULTS / "studio/rejection.csv").query("withheld_in_validation == 0.05")
+    models, conditions = found.model.unique(), ("fog", "brightness", "linf_worst", "sticker_optimized")
+    found = found.set_index(["model", "condition"])
+
+    def answered(row: pd.Series) -> str:
+        wrong = "none found" if row.bound == "lower" and not row.error else percent(row.error)
+        return f"{percent(row.coverage)}, {wrong}"
+
+    header = [f"`{condition}`, n = {found.n[models[0], condition]}" for condition in conditions]
+    rows = [[f"`{model}`", *(answered(found.loc[model, condition]) for condition in conditions)] for model in models]
+    return markdown(["Images in %: answered, answered wrongly", *header], rows)
+
+
+def trials(study: str, row: str) -> pd.DataFrame:
+    found = pd.read_csv(RESULTS / "studies" / study / "results.csv")
+    return found[found.row == row].set_index("seed")
+
+
+def reported(study: str, row: str) -> list[str]:
+    """The paper's DCI, SAP and MIG, which a study's report has beside its own where the paper gives them."""
+    lines = (RESULTS / "studies" / study / "report.md").read_text("utf-8").splitlines()
+    header, own = (next(line for line in lines if line.startswith(start)) for start in ("| | Seeds", f"| {row} |"))
+    pairs = zip(header.split("|"), own.split("|"), strict=True)
+    return [value.strip() for title, value in pairs if title.strip() == "reported"] or ["", "", ""]
+
+
+def seeds() -> str:
+    scores = trials("methods", "filter-vae")[["dci", "sap", "mig", "clean"]]
+    named = {f"Seed {seed}": values for seed, values in scores.iterrows()} | {"Mean": scores.mean()}
+    rows = [[name, *(f"{value:.3f}" for value in values)] for name, values in named.items()]
+    paper = ["Reported, Table 1", *reported("methods", "filter-vae"), ""]
+    return markdown(["", "DCI", "SAP", "MIG", "Clean accuracy of its SPN"], [*rows, paper])
+
+
+def variants() -> str:
+    def spread(values: pd.Series) -> str:
+        return f"{values.mean():.3f} ± {values.std():.3f}"
+
+    rows = [
+        [title, spread(trials(study, row).dci), spread(trials(study, row).mig), reported(study, row)[2]]
+        for title, study, row in VARIANTS
+    ]
+    return markdown(["Mean ± standard deviation", "DCI", "MIG", "MIG reported, Tables 4 and 5"], rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    **{folder: partial(every_threat, folder) for folder in ("studio", "street", "gtsrb")},
+    **{f"{folder}/certified": partial(certified, folder) for folder in ("studio", "street", "gtsrb")},
+    **{table.__name__: table for table in (headline, rejection, seeds, variants)},
+}
+
+
+def with_fresh_tables(page: str) -> str:
+    def fresh(match: re.Match[str]) -> str:
+        return f"<!-- table {match[1]} -->\n{TABLES[match[1]]()}\n<!-- end -->"
+
+    return re.sub(r"<!-- table (\S+) -->.*?<!-- end -->", fresh, page, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (1, 3):
+        raise SystemExit(__doc__)
+    if sys.argv[1:]:
+        store_means(*map(Path, sys.argv[1:]))
+    for path in PAGES:
+        path.write_text(with_fresh_tables(path.read_text("utf-8")), "utf-8")

@@ -8,6 +8,8 @@ from PIL import Image
 from robustsign.core.errors import InputError
 from robustsign.data.dataset import NO_GROUP, Dataset
 
+_IMAGES_LOOKED_AT = 100
+
 
 def from_factors(
     layout: str,
@@ -45,7 +47,10 @@ def named_columns(
     return dict(zip(names, np.array(table).T, strict=True))
 
 
-def array_reader(images: np.ndarray, gain: int = 1) -> Callable[[int], Image.Image]:
+def array_reader(images: np.ndarray) -> Callable[[int], Image.Image]:
+    """Copies of these sets hold either 0..255 or 0..1."""
     if images.ndim == 4 and images.shape[1] == 3:
         images = images.transpose(0, 2, 3, 1)
-    return lambda index: Image.fromarray((images[index] * gain).astype(np.uint8)).convert("RGB")
+    if images[:: len(images) // _IMAGES_LOOKED_AT + 1].max() <= 1:
+        return lambda index: Image.fromarray((images[index] * 255.0).round().astype(np.uint8)).convert("RGB")
+    return lambda index: Image.fromarray(images[index].astype(np.uint8)).convert("RGB")

@@ -105,6 +105,15 @@ def test_dsprites_opens_without_pickle_and_has_its_variants(tmp_path):
     assert 127 <= tints.min() < 140 and tints.max() > 245 and not np.asarray(coloured.read(0))[1:].any()
 
 
+def test_copies_without_the_constant_factor_or_with_pixels_in_0_to_1(tmp_path):
+    whole = np.load(dsprites(tmp_path))
+    np.savez(tmp_path / "five.npz", imgs=whole["imgs"], latents_classes=whole["latents_classes"][:, 1:])
+    assert np.array_equal(factor_table(robustsign.load_dataset(tmp_path / "five.npz")), grid(3, 2, 2, 2, 2))
+    pots = np.load(teapots(tmp_path))
+    np.savez(tmp_path / "unit.npz", images=pots["images"] / 255, gts=pots["gts"])
+    assert np.asarray(robustsign.load_dataset(tmp_path / "unit.npz").read(77))[0, 0, 0] == 77
+
+
 def test_our_sprites_show_each_factor():
     sprites, sizes = robustsign.load_dataset("sprites"), (3, 6, 40, 32, 32)
 

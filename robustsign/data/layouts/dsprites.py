@@ -17,6 +17,8 @@ def find(source: Source) -> Dataset | None:
         if not {"imgs.npy", "latents_classes.npy"} <= set(archive.namelist()):
             return None
         images, classes = (mapped_member(archive, name) for name in ("imgs.npy", "latents_classes.npy"))
-        factors = named_columns(("colour", *sprites.SIZES), classes, images)
+        # Some copies leave out the first column, which is constant.
+        names = tuple(sprites.SIZES) if classes.shape[1:] == (len(sprites.SIZES),) else ("colour", *sprites.SIZES)
+        factors = named_columns(names, classes, images)
     digest = storage.file_digest(source.path)
-    return from_factors("dSprites", array_reader(images, 255), factors, "shape", digest, sprites.SHAPES)
+    return from_factors("dSprites", array_reader(images), factors, "shape", digest, sprites.SHAPES)

@@ -2,27 +2,30 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FOR_TESTS := $(VENV)/.has-render+tflite+torchattacks+cluster+dev
 
 .PHONY: run test lint benchmark gpu
 
-run: $(VENV)/.has-torchattacks
+# The extra render is PyBullet, which pip compiles where it has no wheel.
+run: $(VENV)/.has-render
 	$(BIN)/robustsign run $(ARGS)
 
-test: $(VENV)/.has-torchattacks+cluster+dev
+test: $(FOR_TESTS)
 	$(BIN)/pytest $(ARGS)
 
-# mypy cannot follow the mapping of four folders to one package, so it checks an assembled copy.
-lint: $(VENV)/.has-torchattacks+cluster+dev
+# mypy cannot follow the mapping of four folders to one package, nor can import-linter, so both check an assembled copy.
+lint: $(FOR_TESTS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typing && mkdir -p build/typing
 	cp -R robustsign benchmarks build/typing && cp -R sim attacks classifiers build/typing/robustsign
 	$(BIN)/mypy build/typing/robustsign build/typing/benchmarks
+	cd build/typing && $(abspath $(BIN))/lint-imports --no-cache ../../.importlinter
 
 benchmark: run $(VENV)/.has-torchattacks+benchmarks
 	$(BIN)/python -m benchmarks $(BENCHMARKS)
 
-gpu: $(VENV)/.has-torchattacks+cluster+dev $(VENV)/.has-torchattacks+benchmarks
+gpu: $(FOR_TESTS) $(VENV)/.has-torchattacks+benchmarks
 	$(BIN)/robustsign run --device cuda --run runs/gpu
 	$(BIN)/pytest tests/robustsign/test_gpu.py
 	$(BIN)/python -m benchmarks --device cuda --run runs/gpu

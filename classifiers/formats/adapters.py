@@ -1,47 +1,20 @@
-"""Wrappers that give a user's network the calling convention of a target."""
+"""Gives a user's network the calling convention of a target: any number of images in, one row of scores each out."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch import Tensor, nn
 
-from robustsign.attacks.target import Scorer
+from robustsign.attacks.noise.square import as_logits
+from robustsign.attacks.pixels import round_to_8_bits
 from robustsign.classifiers.formats.errors import ModelError, first_line
+from robustsign.classifiers.formats.outputs import choose_output, possible_scores, two_classes
+from robustsign.classifiers.formats.precision import use_full_precision
+from robustsign.classifiers.formats.preprocessing import Preprocessing
 
-_LUMA = (0.299, 0.587, 0.114)
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """In this order: scale to the input range, to grey or BGR, subtract the mean, divide by the deviation."""
-
-    input_range: int = 1
-    mean: Sequence[float] = (0,)
-    std: Sequence[float] = (1,)
-    bgr: bool = False
-    grey: bool = False
-    layout: str = "nchw"
-
-    def __post_init__(self) -> None:
-        if not {len(self.mean), len(self.std)} <= {1, 1 if self.grey else 3}:
-            raise ModelError("--mean and --std take one number, or one for each channel of the model's input.")
-
-    def __call__(self, images: Tensor) -> Tensor:
-        def per_channel(values: Sequence[float]) -> Tensor:
-            return images.new_tensor(values)[:, None, None]
-
-        inputs = images * self.input_range  # always a copy, in case the network changes its input
-        if self.grey:
-            inputs = (inputs * per_channel(_LUMA)).sum(1, keepdim=True)
-        elif self.bgr:
-            inputs = inputs.flip(1)
-        if any(self.mean) or any(deviation != 1 for deviation in self.std):
-            inputs = (inputs - per_channel(self.mean)) / per_channel(self.std)
-        return inputs.permute(0, 2, 3, 1) if self.layout == "nhwc" else inputs
+_PROBE_IMAGES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,75 +25,113 @@ class Adapted:
     preprocessing: Preprocessing
     contiguous: bool = False
     fixed_batch: int | None = None
+    one_at_a_time: bool = False  # a fixed batch is then filled with copies of the one image
+    output: str = "0"
+    gives_probability: bool = False  # where the output is a single number
+
+    @property
+    def traceable(self) -> bool:
+        """Whether one trace of torch operations holds for a whole batch of other images."""
+        return not self.fixed_batch and not self.one_at_a_time and self.preprocessing.equalise == "none"
 
     def __call__(self, images: Tensor) -> Tensor:
-        inputs = self.preprocessing(images)
+        scores = self.outputs(self.preprocessing(images))[self.output]
+        return two_classes(scores, self.gives_probability) if scores.shape[1] == 1 else scores
+
+    def outputs(self, inputs: Tensor) -> dict[str, Tensor]:
+        """All that could be scores, for inputs that are already preprocessed."""
         inputs = inputs.contiguous() if self.contiguous else inputs
-        if self.fixed_batch is None:
-            return _as_scores(self.network(inputs), len(inputs))
-        if missing := -len(inputs) % self.fixed_batch:
-            inputs = torch.cat([inputs, inputs[[0] * missing]])
-        scores = [_as_scores(self.network(part), len(part)) for part in inputs.split(self.fixed_batch)]
-        return torch.cat(scores)[: len(images)]
+        length = 1 if self.one_at_a_time else self.fixed_batch
+        if length is None:
+            return self._run(inputs)
+        parts = [self._run(inputs[start : start + length]) for start in range(0, len(inputs), length)]
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def _run(self, inputs: Tensor) -> dict[str, Tensor]:
+        count = len(inputs)
+        if self.fixed_batch and count < self.fixed_batch:
+            found = self._run(torch.cat([inputs, inputs[[0] * (self.fixed_batch - count)]]))
+            return {name: scores[:count] for name, scores in found.items()}
+        use_full_precision()
+        result = self.network(inputs.clone() if self.one_at_a_time or self.fixed_batch else inputs)
+        use_full_precision()  # the network may have changed it for all that follows
+        return possible_scores(result, count)
 
 
-def _as_scores(output: Any, count: int) -> Tensor:
-    if isinstance(output, dict):
-        output = output.get("logits", next(iter(output.values())))
-    if isinstance(output, tuple | list):
-        output = output[0]
-    if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != count or output[0].squeeze().ndim != 1:
-        found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
-        raise ModelError(
-            f"For {count} images the model gave {found}. It must give one score per class, for two classes or more."
-        )
-    return output.flatten(1).float()
-
-
+@torch.no_grad()
 def adapt(
     network: Callable[[Tensor], Any], preprocessing: Preprocessing, probe: Tensor, fixed_batch: int | None = None
 ) -> Adapted:
     """The fastest wrapping in which the network scores the probe, and a single image."""
-    failures: list[Exception] = []
-    for contiguous, batch in ((False, None), (True, None), (True, fixed_batch or 1)):
+    failure, shape = Exception(), "×".join(map(str, preprocessing(probe).shape[1:]))
+    wrappings = [(True, fixed_batch)] if fixed_batch else [(False, None), (True, None), (True, 1), (True, 2)]
+    for contiguous, batch in wrappings:
         adapted = Adapted(network, preprocessing, contiguous, batch)
         try:
-            with torch.no_grad():
-                adapted(probe), adapted(probe[:1])
-        except Exception as failure:  # a user's code may raise anything
-            failures.append(failure)
+            adapted.outputs(preprocessing(probe)), adapted.outputs(preprocessing(probe[:1]))
+        except Exception as error:  # a user's code may raise anything
+            failure = error
         else:
             return adapted
-    if isinstance(failures[-1], ModelError):
-        raise failures[-1]
-    shape = "×".join(map(str, preprocessing(probe).shape[1:]))
-    raise ModelError(
-        f"The model failed on inputs of {shape} ({first_line(failures[-1])}). Check --image-size and --layout."
-    ) from failures[-1]
+    if isinstance(failure, ModelError):
+        raise failure
+    advice = "Check --image-size and --layout" + ("" if probe.device.type == "cpu" else ", or try --device cpu")
+    raise ModelError(f"The model failed on inputs of {shape} ({first_line(failure)}). {advice}.") from failure
 
 
-def on_arrays(function: Callable[[np.ndarray], Any], classes: int | None) -> Scorer:
-    """A function on NumPy arrays, which gives scores or, if `classes` is known, just its answers."""
+@torch.no_grad()
+def with_output(
+    judge: Adapted, probe: Tensor, wanted: str | None, classes: Collection[int]
+) -> tuple[Adapted, bool, list[str]]:
+    """The judge that reads the scores, whether other outputs could have been them, and what was assumed, in words."""
+    found = judge.outputs(judge.preprocessing(probe))
+    name, reason = choose_output(found, wanted, classes)
+    judge, notes = replace(judge, output=name), []
+    if reason:
+        notes.append(
+            f"has the outputs {', '.join(found)}. '{name}' is taken for its scores, because {reason}. "
+            "--model-output names another."
+        )
+    if found[name].shape[1] == 1:
+        # Far outside its usual inputs, only a sigmoid keeps a score within 0..1.
+        inputs = judge.preprocessing(probe)
+        scores = torch.cat([judge.outputs(gain * inputs)[name] for gain in (1, 50, -50)]).nan_to_num()
+        judge = replace(judge, gives_probability=bool(0 <= scores.min() <= scores.max() <= 1))
+        kind = "probability: above 0.5" if judge.gives_probability else "logit: above 0"
+        notes.append(f"gives one number, which is read as a {kind} it answers with its class 1, otherwise class 0.")
+    return judge, len(found) > 1, notes
 
-    def score(inputs: Tensor) -> Tensor:
-        output = torch.as_tensor(np.array(function(inputs.detach().cpu().contiguous().numpy())), device=inputs.device)
-        if output.ndim == 1 and classes and not output.is_floating_point():
-            return torch.nn.functional.one_hot(output.long(), classes)
-        return output
 
-    return score
+@torch.no_grad()
+def depends_on_batch(judge: Adapted, probe: Tensor) -> bool:
+    """Whether the same images score otherwise between dull and harsh neighbours. The size of the batch stays the
+    same, so that rounding does too."""
+
+    def scores_between(neighbours: Tensor) -> Tensor:
+        with torch.random.fork_rng([probe.device] if probe.is_cuda else []):
+            torch.manual_seed(0)
+            return as_logits(judge(torch.cat([neighbours[:1], dimmed, neighbours[1:]]))[1 : 1 + len(dimmed)])
+
+    def differ(one: Tensor, other: Tensor) -> bool:
+        return agreement(one.nan_to_num(), other.nan_to_num(), tolerance=1e-4) < 1
+
+    if judge.fixed_batch == 1:
+        return False
+    dimmed = round_to_8_bits(torch.cat([0.3 * probe + 0.1, 0.6 * probe + 0.2]))
+    dull, harsh = torch.full_like(probe[:4], 0.25), (probe[:4] > 0.3).float()
+    harsh[0, :, ::2] = 0
+    among_dull = scores_between(dull)
+    # Scores that differ even between the same neighbours are random, which the attacks report.
+    return differ(among_dull, scores_between(harsh)) and not differ(among_dull, scores_between(dull))
 
 
-class Retraced:
-    """TorchScript as plain torch calls, which the repair of hidden gradients can watch."""
+def probe_images(size: tuple[int, int]) -> Tensor:
+    """Blotchy images: plain noise looks the same to many networks."""
+    generator = torch.Generator().manual_seed(0)
+    blotches = nn.functional.interpolate(torch.rand(_PROBE_IMAGES, 3, 5, 5, generator=generator), size, mode="bilinear")
+    return round_to_8_bits(blotches + 0.05 * torch.randn(blotches.shape, generator=generator))
 
-    def __init__(self, module: Scorer) -> None:
-        self.module = module
-        self.traces: dict[tuple[object, ...], Scorer] = {}
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        key = inputs.shape, inputs.stride()
-        if key not in self.traces:
-            with torch._C.DisableTorchFunction(), torch.no_grad(), torch.jit.optimized_execution(False):
-                self.traces[key] = make_fx(lambda images: self.module(images))(inputs.detach().clone())
-        return self.traces[key](inputs)
+def agreement(found: Tensor, expected: Tensor, tolerance: float = 1e-3) -> float:
+    """The share of images on which two sets of scores match, up to rounding."""
+    return ((found - expected).abs().amax(1) <= tolerance * expected.abs().amax(1)).float().mean().item()

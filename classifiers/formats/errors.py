@@ -1,13 +1,29 @@
+"""What can be wrong with a user's model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+MAX_MODEL_BYTES = 2 * 10**9
+_LFS_POINTER = b"version https://git-lfs"
+
+
 class ModelError(ValueError):
     """A user's model cannot be used as it was given. The message says what to do."""
 
 
-MAX_MODEL_BYTES = 2 * 10**9
-
-
-def check_model_size(name: object, size: int) -> None:
-    if size > MAX_MODEL_BYTES:
-        raise ModelError(f"{name} is {size / 1e9:.1f} GB, over the limit of {MAX_MODEL_BYTES // 10**9} GB for a model.")
+def check_model_files(files: Sequence[Path]) -> None:
+    """Before they are loaded. The first is the model's own, and the others hold its weights."""
+    for path in files:
+        if not path.is_file():
+            raise ModelError(f"{files[0]} keeps its weights in {path}, which is missing. Put it beside the model.")
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_POINTER))
+        if start == _LFS_POINTER:
+            raise ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.")
+    if (size := sum(path.stat().st_size for path in files)) > MAX_MODEL_BYTES:
+        raise ModelError(
+            f"{files[0]} is {size / 1e9:.1f} GB, over the limit of {MAX_MODEL_BYTES // 10**9} GB for a model."
+        )
 
 
 def first_line(error: BaseException) -> str:

@@ -1,101 +1,110 @@
-"""PyTorch models from Python code, `.pt2` archives and TorchScript."""
+"""PyTorch modules, and the two kinds of file that hold a whole one: `.pt2` archives and TorchScript."""
 
-import importlib
-import importlib.util
-import sys
+import contextlib
 import warnings
 import zipfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from robustsign.classifiers.formats.errors import ModelError, check_model_size, first_line
+from robustsign.attacks.target import Scorer, Target
+from robustsign.classifiers.formats.adapters import Adapted, agreement
+from robustsign.classifiers.formats.errors import ModelError, first_line
+from robustsign.classifiers.formats.supplied import Shape, Supplied, hash_tensors
 
-_HAND_OVER = (
-    "Write a function that builds the model and loads this file into it, and pass --model file.py:function. "
-    "Or export the model as ONNX."
-)
-
-
-@dataclass(frozen=True)
-class TorchModel:
-    network: Callable[..., Any]
-    format: str
-    file: Path | None = None
-    input_shape: tuple[int | None, ...] | None = None  # None for a dimension that is free
+_PROGRAM_MEMBERS = {"archive_format", "serialized_exported_program.json"}
 
 
-def names_a_function(source: str) -> bool:
-    return not Path(source).exists() and source.rpartition(":")[2].isidentifier() and ":" in source
+class TorchModel(Supplied):
+    """Its own surrogate."""
+
+    network: nn.Module
+
+    def target(self, judge: Adapted, probe: Tensor) -> Target:
+        surrogate = _watchable(judge, probe) if isinstance(self.network, torch.jit.ScriptModule) else judge
+        return replace(super().target(judge, probe), surrogates=(surrogate,), twin=judge if judge.traceable else None)
+
+    def identity(self, judge: Adapted, probe: Tensor) -> list[str | None]:
+        return [self.sha256, hash_tensors(self.network.state_dict()), hash_scores(judge, probe)]
 
 
-def load_function(source: str) -> TorchModel:
-    """`file.py:function` or `package.module:function`. Naming code to run is trusting it."""
-    where, _, name = source.rpartition(":")
-    file = Path(where) if where.endswith(".py") else None
-    if file and not file.is_file():
-        raise ModelError(f"There is no file {file}.")
-    sys.path.insert(0, str(file.resolve().parent if file else Path.cwd()))  # for the modules beside it
-    try:
-        spec = importlib.util.spec_from_file_location(f"user_model_{file.stem}", file) if file else None
-        if spec and spec.loader:
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-        else:
-            module = importlib.import_module(where)
-        network = getattr(module, name)()
-    except (Exception, SystemExit) as error:  # a user's code may raise anything
-        raise ModelError(
-            f"Loading {source} failed ({first_line(error)}). "
-            "It must be a function that takes no arguments and returns the model."
-        ) from error
-    if not callable(network):
-        raise ModelError(
-            f"{source} returned a {type(network).__name__}. It must return an nn.Module, or a function on arrays."
-        )
-    return TorchModel(network, "Python", Path(module.__file__) if module.__file__ else None)
+def frozen(network: nn.Module, device: torch.device) -> nn.Module:
+    with contextlib.suppress(NotImplementedError):  # an exported program has its mode built in
+        network.eval()
+    for parameter in network.parameters():
+        if not nn.parameter.is_lazy(parameter):
+            parameter.requires_grad_(False)
+    return network.to(device, torch.float32)
 
 
-def load_file(path: Path, trust: bool, device: torch.device) -> TorchModel:
-    check_model_size(path, path.stat().st_size)
-    if path.suffix.lower() == ".py":
-        raise ModelError(f"Name the function that returns the model: --model {path}:function.")
-    members = set()
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            members = {Path(name).name for name in archive.namelist()}
-    is_script = "constants.pkl" in members and "archive_format" not in members
-    if not is_script and not members & {"archive_format", "serialized_exported_program.json"}:
-        if "data.pkl" in members or path.suffix.lower() in (
-            ".pt",
-            ".pth",
-            ".pkl",
-            ".pickle",
-            ".ckpt",
-            ".bin",
-            ".safetensors",
-        ):
-            raise ModelError(f"{path} is a state dict or a bare pickle, which robustsign does not load. {_HAND_OVER}")
-        raise ModelError(f"{path} is not a whole ONNX, .pt2 or TorchScript file. Export the model as ONNX.")
+@torch.no_grad()
+def hash_scores(judge: Adapted, probe: Tensor) -> str:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        return hash_tensors({"scores": judge(probe)})
+
+
+def accepts(path: Path) -> bool:
+    return bool(archive_members(path) & {"constants.pkl", *_PROGRAM_MEMBERS})
+
+
+def read(path: Path, device: torch.device, trust: bool) -> TorchModel:
+    is_program = bool(archive_members(path) & _PROGRAM_MEMBERS)
     if not trust:
-        kind = "TorchScript" if is_script else "a .pt2 archive"
+        kind = "a .pt2 archive" if is_program else "TorchScript"
         raise ModelError(
             f"{path} is {kind}, which can run code when loaded. Pass --trust if you trust its source, or ask for ONNX."
         )
     try:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
-            if is_script:
-                return TorchModel(torch.jit.load(file, device), "TorchScript", path)
-            program = torch.export.load(file)
-            return TorchModel(program.module(), "pt2", path, _input_shape(program))
+            if not is_program:
+                return TorchModel(path.stem, "TorchScript", frozen(torch.jit.load(file, device), device), [path])
+            from torch.export.passes import move_to_device_pass
+
+            # Tensors that the program makes as it runs have the exporter's device written into them.
+            program = move_to_device_pass(torch.export.load(file), device)
+            return TorchModel(path.stem, "pt2", frozen(program.module(), device), [path], _input_shape(program))
     except Exception as error:  # torch's loaders raise all kinds
         raise ModelError(f"{path} could not be loaded ({first_line(error)}). Export it again.") from error
 
 
-def _input_shape(program: torch.export.ExportedProgram) -> tuple[int | None, ...]:
+def archive_members(path: Path) -> set[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {Path(name).name for name in archive.namelist()}
+    except (zipfile.BadZipFile, IsADirectoryError):
+        return set()
+
+
+def _input_shape(program: torch.export.ExportedProgram) -> Shape:
     name = program.graph_signature.user_inputs[0]
     example = next(node.meta["val"] for node in program.graph.nodes if node.name == name)
     return tuple(side if isinstance(side, int) else None for side in example.shape)
+
+
+class _Retraced:
+    """TorchScript as plain torch calls, which the repair of hidden gradients can watch."""
+
+    def __init__(self, module: Scorer) -> None:
+        self.module = module
+        self.traces: dict[tuple[object, ...], Scorer] = {}
+
+    def __call__(self, inputs: Tensor) -> Any:
+        key = inputs.shape, inputs.stride()
+        if key not in self.traces:
+            with torch._C.DisableTorchFunction(), torch.no_grad(), torch.jit.optimized_execution(False):
+                self.traces[key] = make_fx(lambda images: self.module(images))(inputs.detach().clone())
+        return self.traces[key](inputs)
+
+
+def _watchable(judge: Adapted, probe: Tensor) -> Scorer:
+    retraced = replace(judge, network=_Retraced(judge.network))
+    try:
+        retraced(1 - probe)  # traced on other pixels than it is checked on
+        return retraced if agreement(retraced(probe), judge(probe)) == 1 else judge
+    except Exception:  # control flow that depends on the pixels cannot be traced
+        return judge

@@ -20,8 +20,8 @@ from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-import robustsign
 from robustsign.classifiers.formats.errors import ModelError, first_line
+from robustsign.classifiers.formats.precision import torch_settings_kept
 
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys")
 _watched: list["UserCode"] = []
@@ -55,7 +55,8 @@ class UserCode:
         _watched.append(self)
         sys.setprofile(profiler or self._note_paths)
         try:
-            yield
+            with torch_settings_kept():
+                yield
         finally:
             sys.setprofile(profiler)
             _watched.remove(self)
@@ -206,11 +207,10 @@ def _is_users(file: str) -> bool:
 
 @cache
 def _library_folders() -> frozenset[Path]:
-    ours = [Path(root, part) for root in robustsign.__path__ for part in ("attacks", "classifiers", "sim")]
+    ours = [Path(__file__).parents[2] / part for part in ("robustsign", "attacks", "classifiers", "sim")]  # a checkout
     installed = [entry for entry in sys.path if any(Path(entry).glob("*.dist-info"))]
     folders: list[str | Path] = [
         sysconfig.get_path("stdlib"),
-        robustsign.__path__[0],
         *ours,
         *installed,
         *_SYSTEM_FOLDERS,

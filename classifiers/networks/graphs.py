@@ -20,7 +20,7 @@ class Graph(nn.Module):
         from robustsign.classifiers.formats.onnx_files import OnnxModel
 
         super().__init__()
-        self.network = OnnxModel(path).to_torch()
+        self.network = OnnxModel(path).to_torch().without_final_softmax()
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.network(inputs[..., None, None] if inputs.ndim == 2 else inputs)

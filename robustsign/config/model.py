@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from robustsign.config.section import Caseless, Flag, Positive, Section, listed
 
@@ -18,12 +18,37 @@ Side = Annotated[int, Field(ge=1, le=MAX_INPUT_SIDE)]
 
 
 class ModelSettings(Section):
-    """How a user's model wants its input."""
+    """How a user's model wants its input, and how its output is read."""
+
+    model_config = ConfigDict(protected_namespaces=())  # for model_output
 
     input_range: Annotated[
         Literal[1, 255] | None, Flag("N", "The value of white: 1, or 255, which a graph that takes bytes implies")
     ] = None
-    resize: Annotated[Literal["bilinear", "bicubic"], Caseless, Flag("HOW", "bilinear or bicubic")] = "bilinear"
+    resize: Annotated[
+        Literal["bilinear", "bicubic", "nearest", "lanczos", "linear", "area"],
+        Caseless,
+        Flag("HOW", "Pillow's bilinear, bicubic, nearest or lanczos, or OpenCV's linear or area"),
+    ] = "bilinear"
+    fit: Annotated[
+        Literal["stretch", "center", "letterbox"],
+        Caseless,
+        Flag(
+            "HOW", "For a photo of another shape than the input: stretch, center (cut its ends) or letterbox (pad it)"
+        ),
+    ] = "stretch"
+    center_share: Annotated[
+        float, Field(ge=0.1, le=1), Flag("SHARE", "Keep this much of each side: 0.875 resizes to 256 and cuts out 224")
+    ] = 1
+    crop_rounds_down: bool = False  # an odd margin, as transformers does; torchvision rounds it to even
+    letterbox_level: Annotated[int, Field(ge=0, le=255), Flag("N", "The grey of a letterbox's padding")] = 114
+    equalise: Annotated[
+        Literal["none", "histogram", "clahe"],
+        Caseless,
+        Flag("HOW", "Equalise the brightness: none, histogram or clahe"),
+    ] = "none"
+    clahe_clip: Annotated[Positive, Flag("LIMIT", "CLAHE's clip limit, as in OpenCV")] = 2
+    clahe_tiles: Annotated[int, Field(ge=1, le=64), Flag("N", "CLAHE's tiles along each side")] = 8
     image_size: Annotated[
         Annotated[tuple[Side, Side], BeforeValidator(_size)] | None,
         Flag("SIZE", "32, or height by width as 48x32. ONNX files state it"),
@@ -40,5 +65,9 @@ class ModelSettings(Section):
         Flag("NAME", "nchw or nhwc, if the model does not state it"),
     ] = None
     classes: Annotated[
-        str | list[str] | None, Flag("FILE", "A file with the label of each output, or gtsrb or studio")
+        str | list[str] | None, Flag("FILE", "A file with the label of each output, or gtsrb, studio or text-order")
+    ] = None
+    model_output: Annotated[
+        Annotated[str, BeforeValidator(str)] | None,
+        Flag("NAME", "Which of the model's outputs holds the scores: its name, or its position in a tuple from 0"),
     ] = None

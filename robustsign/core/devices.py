@@ -4,6 +4,7 @@ import platform
 
 import torch
 
+from robustsign.classifiers.formats.precision import use_full_precision
 from robustsign.core import storage
 from robustsign.core.errors import InputError
 
@@ -16,10 +17,7 @@ def choose_device(name: str) -> torch.device:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"The device '{name}' is not available here. Use --device cpu.") from error
-    if device.type == "cuda":
-        # Runs must repeat, and verdicts are judged in full float32.
-        torch.backends.cudnn.deterministic = True
-        torch.backends.cudnn.allow_tf32 = False
+    use_full_precision()
     return device
 
 

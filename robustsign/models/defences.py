@@ -36,9 +36,6 @@ def with_patch_cleanser(model: Model, sticker: int) -> Model:
     )
 
 
-cleansed = with_patch_cleanser  # its former name
-
-
 @torch.no_grad()
 def cost(model: Model, images: Tensor) -> dict[str, Any]:
     """Of a wrapped model, in passes of the bare one per image."""

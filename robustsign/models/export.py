@@ -9,11 +9,11 @@ import onnx
 import torch
 from torch import nn
 
-from robustsign.classifiers.formats.onnx_files import OnnxModel
+from robustsign.classifiers.formats.adapters import agreement, probe_images
+from robustsign.classifiers.formats.onnx_files import EXPORT_KEY, EXPORTED_FACTS, OnnxModel
 from robustsign.core import storage
 from robustsign.core.errors import InputError, RunError
 from robustsign.models.model import Model
-from robustsign.models.opening import EXPORT_KEY, EXPORTED_FACTS, agreement, probe_images
 
 
 def export_onnx(model: Model, path: Path) -> None:
@@ -38,5 +38,5 @@ def export_onnx(model: Model, path: Path) -> None:
     with storage.atomically(path) as partial:
         partial.write_bytes(graph.SerializeToString())
         # One image may differ: rounding can tip a hard vote.
-        if agreement(OnnxModel(partial)(probe), network(probe)) < 1 - 1.5 / len(probe):
+        if agreement(OnnxModel(partial).network(probe)["scores"], network(probe)) < 1 - 1.5 / len(probe):
             raise RunError(f"The export of {model.name} scores otherwise than the model, so it was not written.")

@@ -91,11 +91,12 @@ def test_a_quantised_graph_is_attacked_as_well_as_its_float_original(tmp_path, p
 def test_a_graph_that_cannot_be_converted_still_gets_gradient_free_threats(tmp_path):
     class Odd(nn.Sequential):
         def forward(self, images):
-            return super().forward(images.sinh())
+            return super().forward(images * torch.sigmoid(1.702 * images))
 
     graph = onnx.load(save_onnx(small_cnn(), tmp_path / "m.onnx", torch.zeros(1, 3, 12, 12), input_names=["bent"]))
     graph.graph.input[0].name = "x"
-    graph.graph.node.insert(0, onnx.helper.make_node("Sinh", ["x"], ["bent"]))
+    graph.graph.node.insert(0, onnx.helper.make_node("QuickGelu", ["x"], ["bent"], domain="com.microsoft"))
+    graph.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     onnx.save(graph, tmp_path / "m.onnx")
     pixels = random_pixels(10)
     results = robustsign.evaluate(
@@ -105,7 +106,7 @@ def test_a_graph_that_cannot_be_converted_still_gets_gradient_free_threats(tmp_p
     assert table.correct.clean == 10 and {"fog", "sticker", "linf_worst"} <= set(table.index)
     assert "pgd_linf" not in table.index and table.status.linf_worst == "unreliable"
     results.save(tmp_path)
-    assert "could not be converted" in (tmp_path / "report.html").read_text()
+    assert "its operator QuickGelu has no counterpart" in (tmp_path / "report.html").read_text()
 
 
 def test_preprocessing_happens_once_and_in_the_stated_order():
@@ -142,7 +143,7 @@ def test_a_function_in_a_file_or_a_module(tmp_path):
         assert_scores(robustsign.load_model(source, image_size=12), small_cnn()(IMAGES))
     for source, cause in (
         (":nothing", "returned a NoneType"),
-        (":lod", "no attribute 'lod'"),
+        (":lod", "defines no 'lod'"),
         ("", "Name the function"),
     ):
         with pytest.raises(ValueError, match=cause):

@@ -14,7 +14,6 @@ from zlib import error as CompressionError
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robustsign.classifiers.formats.errors import first_line
 from robustsign.core import storage
 from robustsign.core.errors import InputError, some
 from robustsign.core.text import name_key
@@ -33,7 +32,8 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (BadZipFile, CompressionError, UnpicklingError, EOFError, KeyError, ValueError, RuntimeError) as error:
-        raise InputError(f"{path} cannot be used as a dataset: {first_line(error)}.") from error
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise InputError(f"{path} cannot be used as a dataset: {cause}.") from error
 
 
 def from_arrays(images: ArrayLike, labels: ArrayLike) -> Dataset:

@@ -25,6 +25,7 @@ from robustsign.data.photo_files import KeptSigns, PhotoFiles
 from robustsign.data.photos import BadPhotoError, Photo, decode, fingerprint, remarked
 
 _TRACK_AND_FRAME = re.compile(r"(?:\d{5}_)?(\d{5})_\d{5}(?:\.[^.]+)?")  # Kaggle's copy puts the class in front
+_LIKE_A_BOX = re.compile(r"x|cx|x_?cent(er|re)|b?box(_.*)?")
 _NO_ROI = (-1, -1, -1, -1)
 _NOT_MEASURED: tuple[float, ...] = (np.nan,) * len(MEASURES)
 _LEAST_SHARE_OF_A_CROP = 0.2  # a sign that covers less of its photo is in a scene
@@ -206,6 +207,11 @@ def _skipped(bad: Sequence[str], listing: Listing) -> list[str]:
 
 
 def _uncropped_scenes(signs: Sequence[_Sign]) -> list[str]:
+    if unread := [name for name in signs[0].entry.columns if _LIKE_A_BOX.fullmatch(name)]:
+        return [
+            f"The column {unread[0]} is not read as part of a box, so whole images are used. To test the signs in "
+            "them, give their corners as xmin, ymin, xmax and ymax, and pass --crop roi."
+        ]
     shares = [
         (corners[2] - corners[0]) * (corners[3] - corners[1]) / (sign.photo_size[0] * sign.photo_size[1])
         for sign in signs

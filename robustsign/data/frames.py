@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePath, PureWindowsPath
+from string import digits
 
 from robustsign.core.errors import InputError, some
 from robustsign.core.text import decimal_number, read_rows, read_text
@@ -55,7 +56,9 @@ class Frames:
                 splits_of.setdefault(_stem(PureWindowsPath(line.strip())), set()).add(split or "")
         settled = []
         for entry in entries:
-            own = entry.split or self.home.place(entry.path)[0]
+            in_split, folders = self.home.place(entry.path)
+            dated = (split_named(folder.rstrip(digits)) for folder in folders)  # as in val2017
+            own = entry.split or in_split or next(filter(None, dated), None)
             listed = sorted(splits_of.get(_stem(PurePath(entry.path)), ()))
             settled += [replace(entry, split=own)] if own or not listed else [replace(entry, split=s) for s in listed]
         return settled

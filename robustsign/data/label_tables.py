@@ -37,14 +37,14 @@ def read_table(path: Path) -> list[Entry]:
     """The paths are as the table writes them."""
     rows = read_rows(path)
     start, columns = _header(rows)
+    if _is_ours(rows):
+        raise OutcomesError(f"{path} holds the outcomes of a run, not labels. Give --data the images or their table.")
     if not columns:
         raise NoLabelsError(
             f"{path} has no header with a column of images (path or Filename) and one of labels (label or ClassId)."
         )
     header, entries = rows[start][1], []
     keys = [_key(cell) for cell in header]
-    if set(keys) >= _OF_OUR_OUTCOMES:
-        raise OutcomesError(f"{path} holds the outcomes of a run, not labels. Give --data the images or their table.")
     extra = {name_key(cell): index for index, cell in enumerate(header) if cell and index not in columns.values()}
     has_roi = set(keys) >= set(_ROI)
     for line, row in rows[start + 1 :]:
@@ -63,8 +63,7 @@ def read_table(path: Path) -> list[Entry]:
 
 def is_label_table(path: Path) -> bool:
     rows = read_rows(path)
-    start, columns = _header(rows)
-    return bool(columns) and not set(map(_key, rows[start][1])) >= _OF_OUR_OUTCOMES
+    return bool(_header(rows)[1]) and not _is_ours(rows)
 
 
 def mend_swapped_axes(entries: list[Entry]) -> None:
@@ -75,6 +74,13 @@ def mend_swapped_axes(entries: list[Entry]) -> None:
     if sum(stated[::-1] == actual for stated, actual in sizes) > sum(stated == actual for stated, actual in sizes):
         for entry, box in rois:
             entry.box = box.transposed()
+
+
+def _is_ours(rows: list[tuple[int, list[str]]]) -> bool:
+    """Whether a run wrote this table. All of them but outcomes.csv end in the column format_version."""
+    start, columns = _header(rows)
+    keys = [_key(cell) for cell in rows[start][1]] if rows else []
+    return set(keys) >= _OF_OUR_OUTCOMES or (not columns and keys[-1:] == ["formatversion"])
 
 
 def _header(rows: list[tuple[int, list[str]]]) -> tuple[int, dict[str, int]]:

@@ -52,7 +52,8 @@ def _open(path: Path, crop: bool, skip_bad: bool, run: Path | None) -> Dataset:
             continue
         return checked(found, crop, skip_bad, CheckLog(run and run / ".checked-photos"))
     raise InputError(
-        f"{path} is not a folder, a table, a file of annotations or a file of arrays. If it is an archive, unpack it."
+        f"{path} is not a folder, a CSV, npz or npy file, or a file of YOLO, COCO or Pascal VOC annotations. "
+        "If it is an archive, unpack it first."
     )
 
 

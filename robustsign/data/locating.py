@@ -10,7 +10,7 @@ from robustsign.data.labels import split_named
 from robustsign.data.listing import Entry
 from robustsign.data.source import Source
 
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_ABSOLUTE = re.compile(r"([A-Za-z]:)?[/\\]")
 _SAMPLE = 20  # paths that decide where all of them start
 
 
@@ -19,16 +19,28 @@ def located(table: Path, entries: list[Entry], source: Source) -> list[Entry]:
     if not entries:
         return []
     named_split = split_named(table.stem) if table.parent.is_relative_to(source.root) else None
-    written = [entry.path.replace("\\", "/") for entry in entries]
-    for paths in _readings(written):
-        if base := _base_folder(table, paths, entries[0].split or split_named(table.stem), source):
-            break
-    else:
-        raise InputError(f"None of the images that {table} lists was found, such as {entries[0].path}.")
-    for entry, path in zip(entries, paths, strict=True):
-        entry.path = source.find(joined := base / path) or os.path.normpath(joined)
+    is_absolute = [bool(_ABSOLUTE.match(entry.path)) for entry in entries]
+    kinds = [
+        [entry for entry, own in zip(entries, is_absolute, strict=True) if own == kind] for kind in set(is_absolute)
+    ]
+    first_path, found = entries[0].path, [_resolve(table, own, source) for own in kinds]
+    if not any(found):
+        raise InputError(f"None of the images that {table} lists was found, such as {first_path}.")
+    for entry in entries:
         entry.split = entry.split or named_split or source.place(entry.path)[0]
     return entries
+
+
+def _resolve(table: Path, entries: list[Entry], source: Source) -> bool:
+    """Makes the paths absolute, and returns whether any of the files was found."""
+    readings, base = _readings([entry.path.replace("\\", "/") for entry in entries]), None
+    for paths in readings:
+        if base := _base_folder(table, paths, entries[0].split or split_named(table.stem), source):
+            break
+    for entry, path in zip(entries, paths if base else readings[0], strict=True):
+        joined = (base or table.parent) / path
+        entry.path = source.find(joined) or os.path.normpath(joined)
+    return base is not None
 
 
 def _readings(paths: list[str]) -> list[list[str]]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL.TiffImagePlugin import TiffImageFile
 
 from robustsign.core.errors import InputError, some
 from robustsign.core.text import is_lfs_pointer
@@ -132,7 +133,9 @@ def _faults_named(path: Path) -> Iterator[None]:
             raise BadPhotoError(f"{path} is only a Git LFS pointer (run `git lfs pull`)") from None
         if path.suffix.lower() in UNSUPPORTED_SUFFIXES:
             raise BadPhotoError(unsupported(path)) from None
-        hint = " (a colour TIFF must have 8 or 16 bits)" if path.suffix.lower() in (".tif", ".tiff") else ""
+        hint = (
+            " (a TIFF must have 8 or 16 bits, or 32 if it is grey)" if path.suffix.lower() in (".tif", ".tiff") else ""
+        )
         raise BadPhotoError(f"{path} is not a readable image{hint}") from error
 
 
@@ -143,6 +146,10 @@ def _check_size(pixels: int) -> None:
 
 def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
     """Pillow keeps the upper 8 of 16 bits, and only the decoder's arguments show that there were more."""
+    if isinstance(image, TiffImageFile) and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2:
+        is_deep = max(image.tag_v2.get(ExifTags.Base.BitsPerSample, [8])) > 8
+        if is_deep and len(image.getbands()) > 1:  # Pillow would read each byte as a pixel
+            raise _Unusable("holds 16-bit colour in separate planes (save it with 8 bits)")
     return any(re.search(r";16[BLN]|'RGB', 65535", repr(tile[3])) for tile in image.tile)
 
 

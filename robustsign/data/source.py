@@ -13,7 +13,7 @@ _NOT_SAMPLES = {"meta", "__macosx", "lost+found"}  # Kaggle's drawings, and what
 _PHOTO_SUFFIXES = tuple(SUFFIXES)
 _MADE_BY_A_RUN = {
     *("examples", "pictures", "failures", "contact-sheet.png", "models", "encoders"),
-    *("checkpoints", "superseded", "studies", "trials", "exports", "results.csv", "rejection.csv", "envelope.csv"),
+    *("checkpoints", "superseded", "studies", "trials", "exports"),
 }
 
 

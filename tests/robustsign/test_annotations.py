@@ -163,6 +163,16 @@ def test_yolo_names_that_are_numbers_are_the_ids_and_shared_folders_are_an_overl
     assert any("overlap" in note and "4 test images" in note for note in dataset.notes)
 
 
+def test_yolo_folders_with_a_year_are_splits_and_labels_without_a_frame_are_named(tmp_path):
+    ultralytics(tmp_path).unlink()
+    for kind in ("images", "labels"):
+        (tmp_path / kind / "spring").rename(tmp_path / kind / "train2017")
+        (tmp_path / kind / "autumn").rename(tmp_path / kind / "test2017")
+    (tmp_path / "images/test2017/b.png").unlink()
+    dataset = robustsign.load_dataset(tmp_path / "labels")
+    assert len(dataset.indices("test")) == 3 and dataset.bad_files[0].endswith("b.txt has boxes but no image")
+
+
 def one_box(root, bbox, **changes):
     content = coco_content(["a"])
     content["annotations"][0] |= {"bbox": bbox} | changes
@@ -204,6 +214,7 @@ def test_boxes_that_overhang_or_hold_crowds_or_belong_to_a_larger_frame(tmp_path
         (darknet, "obj/b.txt", "0 .99 .5 .4 .1", "outside"),
         (darknet, "obj/b.txt", "stop .5 .5 .1 .1", "is not a row of class number"),
         (ultralytics, "signs.yaml", "names: [a, b", "not valid YAML"),
+        (ultralytics, "signs.yaml", "names: [a, A, c]", "more than once: a"),
         (voc, "Annotations/b.xml", "<annotation><object>", "b.xml is not a Pascal VOC file"),
         (voc, "Annotations/gone.xml", voc_text("a"), "renamed.png is missing"),
         (gt_txt, "gt.txt", "a.ppm;1;1;9;9;0\nb.ppm;1;1;9", "line 2, is not a row of file"),
@@ -238,6 +249,7 @@ def test_roboflows_one_hot_classes(tmp_path):
 def test_another_machines_absolute_paths_are_found_beside_their_table(tmp_path, start):
     expected = robustsign.load_dataset(class_folders(tmp_path / "img", each=2))
     rows = [f"{start}img\\{label}\\{index}.png,{label}" for label in range(3) for index in range(2)]
+    rows[0] = "0/0.png,0"
     for folder in (tmp_path, tmp_path / "img"):
         table = write(folder / "labels.csv", "\n".join(["path,label", *rows]))
         assert signs_of(robustsign.load_dataset(table)) == signs_of(expected)
@@ -263,5 +275,8 @@ def test_npy_files(tmp_path):
     assert signs_of(robustsign.load_dataset(tmp_path / "split"))[2:] == signs[2:]
     assert signs_of(robustsign.load_dataset(tmp_path / "split/X_valid.npy")) == signs[2:]
     (tmp_path / "plain/labels.npy").unlink()
+    write(tmp_path / "plain/labels.csv", "label\n0\n2\n1\n2\n")
+    assert signs_of(robustsign.load_dataset(tmp_path / "plain")) == signs
+    (tmp_path / "plain/labels.csv").unlink()
     with pytest.raises(ValueError, match=r"needs its labels beside it, as labels\.npy"):
         robustsign.load_dataset(tmp_path / "plain/images.npy")

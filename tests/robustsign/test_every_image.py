@@ -56,6 +56,8 @@ def test_a_scene_that_is_tested_whole_gets_a_warning(tmp_path):
     (tmp_path / "labels.csv").write_text("path,label,xmin,ymin,xmax,ymax\na.png,0,10,10,30.2,30")
     assert "covers only 4.0% of its image" in robustsign.load_dataset(tmp_path).notes[0]
     assert not robustsign.load_dataset(tmp_path, crop="roi").notes
+    (tmp_path / "labels.csv").write_text("path,label,x,y,w,h\na.png,0,10,10,20,20")
+    assert "The column x is not read as part of a box" in robustsign.load_dataset(tmp_path).notes[0]
 
 
 def test_every_file_in_a_class_folder_is_read_or_named(tmp_path):

@@ -32,11 +32,15 @@ def find(source: Source) -> Listing | None:
     entries = listed + in_folders
     unusable = _passed_over(source, entries)
     if not entries:
-        reasons = " ".join([*refusals[:1], *(f"{reason}." for reason in unusable[:1])])
-        raise InputError(
-            f"Found no labelled images in {source.root} ({len(source.images)} images in all). {reasons} "
-            "Put each class in a folder of its own, or add a CSV file with the columns path and label."
+        found = f"Found no labelled images in {source.root} ({len(source.images)} images in all)."
+        causes = [*refusals[:1], *(f"{reason}." for reason in unusable[:1])]
+        if arrays := source.with_suffix(".npz", ".h5", ".npy"):
+            causes.append(f"If {max(arrays, key=os.path.getsize).name} holds them, give that file.")
+        advice = (
+            "Put each class in a folder of its own, or add a CSV file with the columns path and label, "
+            "or give a folder that holds both the frames and their YOLO, COCO or Pascal VOC annotations."
         )
+        raise InputError(" ".join([found, *causes, advice]))
     notes = [note for table, own in tables.items() for note in _compared_with_folders(table, own, source)]
     if refusals and not listed:
         notes.append(f"{refusals[0]} The folder names are used as labels.")

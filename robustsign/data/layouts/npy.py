@@ -6,33 +6,60 @@ from pathlib import Path
 import numpy as np
 
 from robustsign.core import storage
-from robustsign.core.errors import InputError
-from robustsign.core.text import name_key, refuse_lfs_pointer
+from robustsign.core.errors import InputError, some
+from robustsign.core.text import name_key, read_text, refuse_lfs_pointer
 from robustsign.data.arrays import IMAGES, LABELS, SPLIT_SPELLINGS, dataset_of, reading, spellings
 from robustsign.data.dataset import Dataset
 from robustsign.data.photos import SUFFIXES
 from robustsign.data.source import Source
 
+_OF_IMAGES = {name for word in SPLIT_SPELLINGS for name in spellings(IMAGES, word)}
+_OF_LABELS = {name for word in SPLIT_SPELLINGS for name in spellings(LABELS, word)}
+_HEADERS = {"label", "labels", "class", "classid", "class_id", "y"}
 _OF_ALL_IMAGES = ("splits", "split", "groups", "group")
 _OF_CLASSES = ("class_names", "classes")
 
 
 def find(source: Source) -> Dataset | None:
-    if source.suffix != ".npy" and not source.is_folder:
-        return None
-    files = {name_key(path.stem): path for path in sorted(source.root.glob("[!.]*.npy"))}
-    if source.is_folder:
-        has_images = any(name in files for word in SPLIT_SPELLINGS for name in spellings(IMAGES, word))
-        if not has_images or source.with_suffix(*SUFFIXES):
+    if source.suffix == ".npy":
+        files = _going_with(source.path, _files_in(source.root))
+    elif source.is_folder and not source.with_suffix(*SUFFIXES):
+        folders = {path.parent for path in source.with_suffix(".npy") if name_key(path.stem) in _OF_IMAGES}
+        if not folders:
             return None
+        if len(folders) > 1:
+            raise InputError(
+                f"Arrays of images lie in several folders: {some(sorted(folders))}. Give --data one of them."
+            )
+        files = _files_in(folders.pop())
     else:
-        files = _going_with(source.path, files)
+        return None
     for path in files.values():
         refuse_lfs_pointer(path)
     with reading(source.path):
         digest = storage.digest({name: storage.file_digest(path) for name, path in files.items()})
-        arrays = {name: partial(np.load, path, mmap_mode="r") for name, path in files.items()}
+        arrays = {name: partial(_load, path) for name, path in files.items()}
         return dataset_of(arrays, source.path.name or source.root.name, digest)
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    """Labels may also be text, one to a line."""
+    texts = [path for path in sorted(folder.glob("*.[ct][sx][vt]")) if name_key(path.stem) in _OF_LABELS]
+    return {name_key(path.stem): path for path in (*texts, *sorted(folder.glob("[!.]*.npy")))}
+
+
+def _load(path: Path) -> np.ndarray:
+    if path.suffix != ".npy":
+        lines = [line.strip().strip('"') for line in read_text(path).strip().splitlines()]
+        if any(set(line) & set(";\t") for line in lines) or (lines and all("," in line for line in lines)):
+            raise InputError(f"{path.name} must have one label to a line, in the order of the images")
+        return np.array(lines[1:] if lines and name_key(lines[0]) in _HEADERS else lines)
+    try:
+        return np.load(path, mmap_mode="r")
+    except ValueError as error:
+        raise InputError(
+            f"{path.name} is damaged or holds Python objects, which need pickle; save plain arrays"
+        ) from error
 
 
 def _going_with(images: Path, files: dict[str, Path]) -> dict[str, Path]:

@@ -2,15 +2,16 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robustsign.core.errors import InputError
+from robustsign.core.errors import InputError, some
 from robustsign.core.text import decimal_number, is_lfs_pointer, read_text, whole_number
 from robustsign.data.boxes import Box
 from robustsign.data.frames import Frames, has_a_label_table
-from robustsign.data.labels import SPLIT_WORDS
+from robustsign.data.labels import SPLIT_WORDS, label_key
 from robustsign.data.listing import Entry, Listing
 from robustsign.data.source import Source
 
@@ -23,7 +24,7 @@ def find(source: Source) -> Listing | None:
     is_described = source.suffix in (".yaml", ".yml")
     if not (is_described or source.is_folder):
         return None
-    home = _home_of(source.root / source.path.name) if is_described else source
+    home = _home_of(source.root / source.path.name) if is_described else Frames(source).home
     if not (is_described or home.with_suffix(".txt") or "images" in home.root.parts):
         return None
     files = {image: path for image in home.images if (path := _labels_of(image))}
@@ -31,9 +32,11 @@ def find(source: Source) -> Listing | None:
         if is_described:
             raise InputError(f"{home.root} has no images with YOLO labels, as in images/a.jpg with labels/a.txt.")
         return None
-    yaml_file = source.root / source.path.name if is_described else _yaml_near(source)
+    yaml_file = source.root / source.path.name if is_described else _yaml_near(home)
     description = _read_yaml(yaml_file) if yaml_file else {}
     names = _names(description, yaml_file) or _listed_names(home)
+    if repeated := [name for name, count in Counter(map(label_key, names)).items() if count > 1]:
+        raise InputError(f"{yaml_file or home.root} names these classes more than once: {some(repeated)}.")
     entries = [entry for image, path in files.items() for entry in _read(path, image, names)]
     frames, places = Frames(home), _places_of_splits(description, yaml_file, home) if yaml_file else []
     in_splits = []
@@ -41,7 +44,11 @@ def find(source: Source) -> Listing | None:
         splits = [split for split, place in places if Path(entry.path).is_relative_to(place)]
         in_splits += [replace(entry, split=split) for split in splits] or [entry]
     lists = {place: split for split, place in places if place.is_file()}
-    return frames.listing("YOLO boxes", frames.with_splits(in_splits, lists), () if _are_ids(names) else names)
+    listing = frames.listing("YOLO boxes", frames.with_splits(in_splits, lists), () if _are_ids(names) else names)
+    folders = sorted({path.parent for path in files.values()})
+    orphans = sorted({path for folder in folders for path in folder.glob("[!.]*.txt")} - set(files.values()))
+    listing.unusable += [f"{path} has boxes but no image" for path in orphans if _may_be_yolo(path)]
+    return listing
 
 
 def _labels_of(image: str) -> Path | None:

@@ -12,6 +12,7 @@ from robustsign.cli.failures import OTHER_FAILURE
 from robustsign.cli.reporting import present
 from robustsign.config.data import DataSettings
 from robustsign.core.errors import RunError, some
+from robustsign.core.text import name_key
 from robustsign.data.training_set import TrainingSet
 from robustsign.evaluation.evaluate import Evaluation
 from robustsign.evaluation.sequential import for_verifying
@@ -21,6 +22,7 @@ from robustsign.results.files import save_results
 from robustsign.results.requirements import read_requirements
 from robustsign.results.verdicts import EXIT_STATUS, FAIL
 from robustsign.threats.catalogue import Catalogue
+from robustsign.threats.registry import built_in
 from robustsign.threats.threat import Request
 from robustsign.training.baselines.objectives import USUAL_BASELINES
 from robustsign.training.baselines.stage import baseline_names
@@ -97,12 +99,18 @@ def _train(context: Context, names: Sequence[str], data_settings: DataSettings) 
     return train_models(context.run, names, data, context.settings.model_copy(update={"data": data_settings}))
 
 
+def _helper_name(context: Context) -> str | None:
+    attack = context.settings.attack
+    usual = {threat.usual_helper for threat in built_in().values() if threat.name in map(name_key, attack.only)}
+    return attack.surrogate or min(usual & set(context.run.model_names()), default=None)
+
+
 def _attack(context: Context, sources: Sequence[str], failures: Mapping[str, str], verifying: bool = False) -> int:
     # Load
     folder, settings = context.run.folder, context.settings.model_copy(update={"data": context.data_settings()})
     dataset = context.dataset(settings.data)
     models = context.open_models(sources, dataset)
-    helper = context.open_models([settings.attack.surrogate], dataset)[0] if settings.attack.surrogate else None
+    helper = context.open_models([name], dataset)[0] if (name := _helper_name(context)) else None
 
     # Plan
     evaluation = Evaluation(models, dataset, settings, helper, only_required=verifying)

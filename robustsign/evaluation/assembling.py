@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any, cast
@@ -20,7 +21,7 @@ from robustsign.models.model import Model
 from robustsign.results.derived import cross_checked, every_threat
 from robustsign.results.facts import DataFacts, ModelFacts, RunFacts
 from robustsign.results.requirements import stored_form
-from robustsign.results.results import AccuracyFigure, Results
+from robustsign.results.results import NO_FAIR_SAMPLE, AccuracyFigure, Results, Scope
 from robustsign.threats.threat import Request
 
 Origins = Mapping[AccuracyFigure, PlannedFigure]
@@ -28,8 +29,8 @@ _LIBRARIES = ("torch", "numpy", "scipy", "pillow", "onnxruntime", "onnx2pytorch"
 _BULKY_FACTS = ("architecture", "history", "recipe", "trained_images")
 
 
-def assemble(plan: Plan, runner: Runner, unlisted: list[PlannedFigure]) -> tuple[Results, Origins]:
-    """`unlisted` are the attacks that ran on a sample only to check weaker ones."""
+def assemble(plan: Plan, runner: Runner, checkers: list[PlannedFigure]) -> tuple[Results, Origins]:
+    """`checkers` are the attacks that ran on a sample only to check weaker ones."""
     origins: dict[AccuracyFigure, PlannedFigure] = {}
     figures: list[AccuracyFigure] = []
     attack = plan.settings.attack
@@ -37,10 +38,15 @@ def assemble(plan: Plan, runner: Runner, unlisted: list[PlannedFigure]) -> tuple
         faced = {
             _figure(plan, runner, p): p for p in plan.figures if p.subject is subject and subject.can_face(p.threat)
         }
-        checkers = [_figure(plan, runner, planned) for planned in unlisted if planned.subject is subject]
-        own = {cross_checked(figure, [*faced, *checkers]): planned for figure, planned in faced.items()}
+        checking = {_figure(plan, runner, planned): planned for planned in checkers if planned.subject is subject}
+        own = {cross_checked(figure, [*faced, *checking]): planned for figure, planned in faced.items()}
         origins |= own
         figures += own
+        # A sample of survivors decides no requirement, but each image that it broke counts against one.
+        for figure, planned in checking.items():
+            scope = Scope(NO_FAIR_SAMPLE, read_as=figure.scope.read_as, label="a weaker attack's survivors")
+            figures.append(figure := replace(figure, scope=scope, is_headline=False))
+            origins[figure] = planned
         if attack.suite == "audit" and plan.has_suite:
             whole = plan.catalogue.chosen(Request(attack.model_copy(update={"only": []}), dataset=plan.dataset))
             figures.append(every_threat(list(own), [t.name for t in whole if t.name not in {f.condition for f in own}]))
@@ -48,7 +54,9 @@ def assemble(plan: Plan, runner: Runner, unlisted: list[PlannedFigure]) -> tuple
     columns = {"label": dataset.labels[tested], "group": dataset.groups_or_singles()[tested]}
     images = pd.DataFrame({"file": [dataset.files[image] for image in tested], **columns}, tested)
     jobs = [
-        (f.model, runner.job_key(p.subject, p.threat), storage.digest(f.images.tolist())) for f, p in origins.items()
+        (f.model, runner.job_key(p.subject, p.threat), storage.digest(f.images.tolist()))
+        for f, p in origins.items()
+        if p not in checkers
     ]
     has_slices = any(requirement.where for requirement in plan.requirements)
     properties = plan.properties if has_slices else describe_images(dataset, tested)

@@ -19,7 +19,7 @@ from robustsign.evaluation.probe import preprocessing_warnings
 from robustsign.evaluation.runner import PlannedFigure, Runner, Subject
 from robustsign.evaluation.shards import Executor, Worker
 from robustsign.evaluation.store import OutcomeStore
-from robustsign.results.results import Results, Scope
+from robustsign.results.results import NO_FAIR_SAMPLE, Results, Scope
 from robustsign.threats.corruptions import CLEAN
 
 _CHECKED_SURVIVORS = 32
@@ -63,8 +63,7 @@ class Evaluation(Plan):
         self.figures = [figure for figure in self.figures if figure not in own or figure.scope.label != label]
         clean = np.concatenate([f.images for f in own if f.threat == CLEAN and f.scope.label != label])
         if len(further := np.setdiff1d(np.concatenate([figure.images for figure in own]), clean)):
-            # They are no fair sample of anything, so their scope is one that no requirement has.
-            self.figures.append(PlannedFigure(subject, CLEAN, further, scope=Scope((-1,), label=label)))
+            self.figures.append(PlannedFigure(subject, CLEAN, further, scope=Scope(NO_FAIR_SAMPLE, label=label)))
 
     def _checker(self, runner: Runner, weak: PlannedFigure, figures: Sequence[PlannedFigure]) -> PlannedFigure | None:
         """Where a weak attack runs without the one that checks it: that one, on a sample of its survivors."""

@@ -17,6 +17,7 @@ from robustsign.threats.description import BOUNDS, Description
 
 Rows = np.ndarray | slice  # picks some of a figure's images
 ALL = slice(None)
+NO_FAIR_SAMPLE = (-1,)  # as the classes of a scope, it matches no requirement's
 _STANDARD_SEVERITIES = range(1, 6)
 
 

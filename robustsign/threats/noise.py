@@ -19,7 +19,7 @@ from robustsign.threats.threat import Request, Threat, Tools, with_curve
 
 _AUDIT_EFFORT = linf.Effort(steps=50, targets=9, restarts=3, queries=1500)
 _CURVE_LEVELS = (1, 2, 4, 8, 16)
-_described = partial(Description, unit="grey levels", family="linf", same_at_any_size=True)
+described_noise = partial(Description, unit="grey levels", family="linf", same_at_any_size=True)
 
 
 def levels_of(eps: float) -> int:
@@ -49,7 +49,7 @@ class Noise(Threat):
 class Pgd(Noise):
     steps: int = 40
 
-    about = _described(
+    about = described_noise(
         "Crafted noise, basic attack",
         "An attacker shifts each pixel by up to {n} of 255 levels, using the usual textbook method.",
         checked_by="linf_worst",
@@ -73,7 +73,7 @@ class WorstLinf(Noise):
     effort: linf.Effort = field(default_factory=linf.Effort)
     transfer_from: str | None = None  # identifies the helper model, if one is used
 
-    about = _described(
+    about = described_noise(
         "Crafted noise, strongest attack",
         "An attacker shifts each pixel by up to {n} of 255 levels, trying many methods in turn.",
         includes=("linf", "pgd_linf"),
@@ -107,7 +107,7 @@ class WorstLinf(Noise):
 
 @dataclass(frozen=True)
 class LinfCurve(WorstLinf):
-    about = _described(
+    about = described_noise(
         "Crafted noise",
         "The strongest attack, at {n} of 255 levels.",
         includes=("linf", "pgd_linf", "linf_worst"),
@@ -122,7 +122,7 @@ class LinfCurve(WorstLinf):
 class Torchattack(Noise):
     """Any attack of the torchattacks library, named torchattacks:NAME."""
 
-    about = _described(
+    about = described_noise(
         "Crafted noise, NAME",
         "The attack NAME of the torchattacks library, held to {n} of 255 levels.",
         checked_by="linf_worst",

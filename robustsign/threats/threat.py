@@ -73,6 +73,7 @@ class Threat:
     sample: ClassVar[Sample] = Sample("Adversarial noise", "linf_images", 2**18)
     needs_gradients: ClassVar[bool] = False
     can_aim: ClassVar[bool] = False  # whether its search steers by `trial.goal`
+    usual_helper: ClassVar[str] = ""  # the model of the run to transfer examples from, without --surrogate
     checks: ClassVar[tuple[Check, ...]] = ()  # beside the general ones
 
     def __str__(self) -> str:

@@ -9,7 +9,19 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.helpers import ColourModel, cli, colour_pixels, figures, junit_cases, requirements, save_onnx, save_photo
+from tests.helpers import (
+    ColourModel,
+    cli,
+    colour_pixels,
+    figures,
+    junit_cases,
+    own_answers,
+    random_pixels,
+    requirements,
+    save_onnx,
+    save_photo,
+    small_cnn,
+)
 
 STOP, THIRTY, KEEP_RIGHT = 14, 1, 38
 NAMES = {STOP: "stop", THIRTY: "speed_limit_30", KEEP_RIGHT: "keep_right"}
@@ -81,12 +93,16 @@ def test_relabelling_and_reordering_change_no_verdict(tmp_path, seed):
 
 
 class Misleading(torch.nn.Module):
-    """Answers as `ColourModel` does, with a lead that grows as the true one shrinks."""
+    """Answers as its network does. Within each step of 0.2, the winner's lead grows as the true one shrinks."""
+
+    def __init__(self):
+        super().__init__()
+        self.network = small_cnn(classes=6)
 
     def forward(self, images):
-        scores = 10 * images.mean((2, 3))
-        top, places = scores.topk(2, 1)
-        return scores.scatter(1, places[:, :1], top[:, 1:] + 11 - (top[:, :1] - top[:, 1:]))
+        scores = self.network(images)
+        best, second = scores.topk(2, 1).values.T
+        return scores + (scores == best[:, None]) * (0.2 - 2 * ((best - second) % 0.2))[:, None]
 
 
 def black_box():
@@ -100,13 +116,14 @@ def attack(tmp_path):
     return "attack", "--data", tmp_path / "d.npz", "--run", tmp_path / "run", "--model"
 
 
-def test_pgd_is_checked_against_the_cascade_even_alone(attack, tmp_path):
-    model = f"{__file__}:Misleading", "--eps", "0.4"
-    wanted = requirements(tmp_path, condition="pgd_linf", at_least=0.4)
-    cli(*attack, *model, "--only", "pgd_linf", "--require", wanted, status=3)
+@pytest.mark.parametrize("condition", ["pgd_linf", "linf_worst"])
+def test_pgd_is_checked_against_the_cascade_even_alone(attack, tmp_path, condition):
+    np.savez(tmp_path / "d.npz", images=random_pixels(30), labels=own_answers(Misleading().eval(), random_pixels(30)))
+    wanted = requirements(tmp_path, condition=condition, at_least=0.4)
+    cli(*attack, f"{__file__}:Misleading", "--only", "pgd_linf", "--require", wanted, status=1)
     table = figures(tmp_path / "run")
-    assert list(table.index) == ["clean", "pgd_linf"] and table.correct.pgd_linf > 30
-    assert "linf_worst" in table.reason.pgd_linf and table.status.pgd_linf == "unreliable"
+    assert list(table.index) == ["clean", "pgd_linf"] and table.correct.pgd_linf > 15
+    assert "linf_worst broke" in table.reason.pgd_linf and table.status.pgd_linf == "unreliable"
 
 
 ATTACKS = ("pgd_linf", "linf_worst", "sticker", "sticker_optimized")
@@ -196,3 +213,11 @@ def test_junit_cases_have_distinct_names_and_a_reason_in_the_body(passed, tmp_pa
     cli("report", tmp_path / "run", "--require", requirements(tmp_path, *same), status=3)
     cases = junit_cases(tmp_path / "run")
     assert len(cases) == 4 and all("spans the threshold" in body for _, body in cases.values())
+
+
+@pytest.mark.parametrize("condition", ["pgd_transfer", "pgd_main"])
+def test_a_weak_protocol_never_passes(attack, tmp_path, condition):
+    wanted, model = requirements(tmp_path, condition=condition, at_least=0.5), "tests.helpers:ColourModel"
+    flags = model, "--surrogate", model, "--only", condition, "--require", wanted, "--eps"
+    assert "weak on purpose" in cli(*attack, *flags, "1/255", status=3)
+    cli(*attack, *flags, "0.5", status=1)

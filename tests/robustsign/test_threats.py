@@ -50,7 +50,8 @@ def outcomes(results):
 @pytest.mark.parametrize("name", OFFERED)
 def test_the_contract_of_every_threat(street, tmp_path, name):
     def evaluate(**options):
-        return robustsign.evaluate(street / "model.onnx", street, only=name, classes="studio", **SMALL | options)
+        model = street / "model.onnx"
+        return robustsign.evaluate(model, street, only=name, classes="studio", surrogate=model, **SMALL | options)
 
     results = evaluate()
     about = results.threats[name]

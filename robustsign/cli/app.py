@@ -219,7 +219,7 @@ def metrics(context: "Context", models: Models = None) -> None:
 
     # An encoder gives its means first, and then their log variances.
     model = context.settings.model
-    model = model.model_copy(update={"model_output": getattr(model, "model_output", None) or "default"})
+    model = model.model_copy(update={"model_output": model.model_output or "default"})
     context.settings = context.settings.model_copy(update={"model": model})
     research.metrics(context, models or [])
 

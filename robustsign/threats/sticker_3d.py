@@ -65,7 +65,10 @@ def projected(street: Street, renderings: Sequence[Rendering], model: Model) -> 
 
     (shots, raws, whites, masks), size = zip(*renderings, strict=True), street.size
     rows, columns = (
-        stacked(resize_matrix(size, length, model.framing.resize) @ shot.view.resolution_matrix(size) for shot in shots)
+        stacked(
+            resize_matrix(size, length, model.framing.nearest_pillow_filter) @ shot.view.resolution_matrix(size)
+            for shot in shots
+        )
         for length in model.target.size
     )
     return Views(

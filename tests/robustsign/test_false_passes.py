@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
+import robustsign
 from tests.helpers import (
     ColourModel,
     cli,
@@ -93,16 +94,16 @@ def test_relabelling_and_reordering_change_no_verdict(tmp_path, seed):
 
 
 class Misleading(torch.nn.Module):
-    """Answers as its network does. Within each step of 0.2, the winner's lead grows as the true one shrinks."""
+    """Answers as its network does. Within each step, the winner's lead grows as the true one shrinks."""
 
-    def __init__(self):
+    def __init__(self, network=None, step=0.2):
         super().__init__()
-        self.network = small_cnn(classes=6)
+        self.network, self.step = network or small_cnn(classes=6), step
 
     def forward(self, images):
         scores = self.network(images)
         best, second = scores.topk(2, 1).values.T
-        return scores + (scores == best[:, None]) * (0.2 - 2 * ((best - second) % 0.2))[:, None]
+        return scores + (scores == best[:, None]) * (self.step - 2 * ((best - second) % self.step))[:, None]
 
 
 def black_box():
@@ -116,14 +117,22 @@ def attack(tmp_path):
     return "attack", "--data", tmp_path / "d.npz", "--run", tmp_path / "run", "--model"
 
 
-@pytest.mark.parametrize("condition", ["pgd_linf", "linf_worst"])
-def test_pgd_is_checked_against_the_cascade_even_alone(attack, tmp_path, condition):
+def test_pgd_is_checked_against_the_cascade_even_alone(attack, tmp_path):
     np.savez(tmp_path / "d.npz", images=random_pixels(30), labels=own_answers(Misleading().eval(), random_pixels(30)))
-    wanted = requirements(tmp_path, condition=condition, at_least=0.4)
-    cli(*attack, f"{__file__}:Misleading", "--only", "pgd_linf", "--require", wanted, status=1)
+    wanted = requirements(tmp_path, condition="pgd_linf", at_least=0.4)
+    cli(*attack, f"{__file__}:Misleading", "--only", "pgd_linf", "--require", wanted, status=(1, 3))
     table = figures(tmp_path / "run")
     assert list(table.index) == ["clean", "pgd_linf"] and table.correct.pgd_linf > 15
     assert "linf_worst broke" in table.reason.pgd_linf and table.status.pgd_linf == "unreliable"
+
+
+def test_pgd_alone_cannot_pass_a_real_model_that_misleads_it(real_data, tmp_path):
+    model = Misleading(robustsign.load_model(real_data / "models/plain-32.onnx").target.surrogates[0], step=6)
+    options = {"image_size": 32, "only": "pgd_linf", "first": 40}
+    wanted = requirements(tmp_path, condition="linf_worst", at_least=0.3)
+    robustsign.evaluate(model, real_data / "GTSRB/Final_Test", require=wanted, **options).save(tmp_path)
+    assert figures(tmp_path).correct.pgd_linf > 20 and figures(tmp_path).status.pgd_linf == "unreliable"
+    cli("report", tmp_path, status=1)
 
 
 ATTACKS = ("pgd_linf", "linf_worst", "sticker", "sticker_optimized")

@@ -1,5 +1,6 @@
 """The `report` command, and what `attack` prints at its end."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -21,6 +22,7 @@ from robustsign.results.results import AccuracyFigure, Results
 from robustsign.results.slices import weakest_slices
 from robustsign.results.verdicts import EXIT_STATUS, PASS, judge, worst_of
 
+log = logging.getLogger(__name__)
 _MODELS_PER_TABLE = 4  # to fit a terminal
 
 
@@ -33,6 +35,8 @@ def report(context: Context, folders: Sequence[Path], fail_if_worse: bool) -> in
     updates: dict[str, Any] = {}
     requirements = read_requirements(Path(attack.require)) if attack.require else None
     *old, results = (load_results(folder) for folder in folders)
+    if results.outdated:
+        log.warning("A later command in %s did not finish, so these results may be out of date.", folders[-1])
     if attack.frames_per_sign:
         results.repeats = Repeats.declared(attack.frames_per_sign, results.images.label.to_numpy())
         updates["repeats"] = asdict(results.repeats)

@@ -30,6 +30,7 @@ from robustsign.results.requirements import Requirement, read_requirements
 from robustsign.results.results import Scope
 from robustsign.threats.catalogue import Catalogue
 from robustsign.threats.corruptions import CLEAN
+from robustsign.threats.description import Description
 from robustsign.threats.threat import Request, Threat
 
 log = logging.getLogger(__name__)
@@ -150,33 +151,38 @@ class Plan:
 
     def _plan_requirement(self, subject: Subject, requirement: Requirement, position: int) -> None:
         """Adds the severity, the images and the aim that it names, if the run has its threat at all."""
-        named = requirement.threat(self.threats)
-        attacks = [
-            threat for threat in self._chosen if threat.about.kind != "certificate" or named.kind == "certificate"
-        ]
-        stronger = [t for t in attacks if t.name == named.checked_by] if self.has_suite else []
-        fitting = stronger or sorted(
-            (t for t in attacks if named.name in (t.name, *t.about.includes)), key=lambda t: t.name != named.name
-        )
-        if not self.has_suite and named.checked_by:  # no suite stands in the way of the best evidence
-            fitting = [self.catalogue.named(named.checked_by)]
-        if not fitting:
+        named, table = requirement.threat(self.threats), self.class_table
+        if (threat := self._evidence_for(named)) is None:
+            return
+        read_as = table.matching(requirement.read_as) if threat.can_aim else ()
+        outputs = sorted(output for row in read_as for output in table.rows[row].outputs.get(subject.model.name, ()))
+        scope = Scope(table.matching(requirement.classes), tuple(requirement.where), read_as if outputs else ())
+        request = self.request(subject)
+        if scope != self.scope:
+            unaimed = requirement.model_copy(update={"read_as": []})
+            scope = replace(scope, label=(requirement if outputs else unaimed).subject())
+            request = replace(request, order=())  # the report's sticker maps come from the general figures
+        if not len(self._within(scope, subject.order)):
             return
         severity = named.default_severity if requirement.severity is None else requirement.severity
-        table, read_as = self.class_table, self.class_table.matching(requirement.read_as)
-        outputs = sorted(output for row in read_as for output in table.rows[row].outputs.get(subject.model.name, ()))
-        is_aimed = bool(outputs) and fitting[0].can_aim
-        scope = Scope(table.matching(requirement.classes), tuple(requirement.where), read_as if is_aimed else ())
-        if scope != self.scope:
-            scope = replace(
-                scope,
-                label=requirement.subject() if is_aimed else requirement.model_copy(update={"read_as": []}).subject(),
-            )
-        if len(self._within(scope, subject.order)):
-            request = replace(self.request(subject), order=()) if scope.label else self.request(subject)
-            threat = fitting[0].set_up(request, severity)
-            threat = threat.aimed_at(ReadAs(tuple(outputs))) if is_aimed else threat
-            self.required[position, subject.model.name] = self._planned(subject, threat, scope)
+        threat = threat.set_up(request, severity)
+        if threat.severity != severity and not self.has_suite:
+            raise InputError(f"'{requirement.title}' needs a run of its own, with --sticker-size {severity}.")
+        threat = threat.aimed_at(ReadAs(tuple(outputs))) if outputs else threat
+        figure = self._planned(subject, threat, scope)
+        if not subject.can_face(threat) and threat.after:  # the weaker attack can still fail it
+            figure = self._planned(subject, threat.after[0], scope)
+        self.required[position, subject.model.name] = figure
+
+    def _evidence_for(self, named: Description) -> Threat | None:
+        """Of the run's threats: the named one's checker, or else itself, or else an attack that includes it."""
+        chosen = {threat.name: threat for threat in self._chosen}
+        if named.checked_by in chosen or (named.checked_by and not self.has_suite):
+            stronger = self.catalogue.named(named.checked_by)
+            if named.name in stronger.about.includes:
+                return stronger
+        including = (t for t in self._chosen if named.name in t.about.includes and t.about.kind == "attack")
+        return chosen.get(named.name) or next(including, None)
 
     def _planned(self, subject: Subject, threat: Threat, scope: Scope) -> PlannedFigure:
         """The figure of this threat and scope, which is added unless the plan has it."""

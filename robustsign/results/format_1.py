@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from robustsign.attacks.validity import Finding
 from robustsign.config.attack import AttackSettings
 from robustsign.data.class_table import SignClass
 from robustsign.data.classes import BUILT_IN
@@ -24,8 +25,14 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
     for threat in threats.values():
         if threat["family"] == "sticker" and picture:
             threat["content"] = f"? {content['key']}"  # its pixels were not recorded, so it equals no other run's
+    doubted = {(figure["model"], figure["condition"]) for figure in content["figures"] if figure["status"] != "ok"}
     for figure in content["figures"]:
         threat = threats[figure["condition"]]
+        if (figure["model"], checker := threat["checked_by"]) in doubted and figure["correct"]:
+            doubt = Finding(
+                f"{checker} is reliable", False, figure["correct"], f"the stronger {checker} is unreliable too"
+            )
+            figure["checks"].append(asdict(doubt))
         figure["is_headline"] = figure["severity"] == threat["default_severity"] and not threat["curve_of"]
     return content | {
         "threats": threats,

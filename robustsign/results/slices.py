@@ -53,17 +53,19 @@ def weakest_slices(results: Results, figure: AccuracyFigure) -> list[Slice]:
 
 
 def _clauses(properties: pd.DataFrame) -> Iterator[str]:
-    for column, values in properties.items():
-        values = values.dropna()
+    for column in filter(_is_plain, properties):
+        values = properties[column].dropna()
         if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2:
             quantiles = values.quantile([0.1, 0.25, 0.5, 0.75, 0.9])
             for edge in _SIZE_EDGES if column in _SIZES else sorted({float(f"{q:.2g}") for q in quantiles}):
                 yield from (f"{column} < {edge:g}", f"{column} >= {edge:g}")
         elif values.nunique() <= _MOST_VALUES:
-            plain = (
-                value for value in map(str, values.unique()) if value.strip("'\" ") and not set(value) & set("<>=≤≥≠")
-            )
-            yield from (f"{column} = {value}" for value in plain if not set(str(column)) & set("<>=!≤≥≠"))
+            yield from (f"{column} = {value}" for value in values.unique() if _is_plain(value))
+
+
+def _is_plain(name: object) -> bool:
+    """Whether a clause can hold it."""
+    return bool(str(name).strip()) and not set(str(name)) & set("<>=!≤≥≠'\"")
 
 
 def _p_value(results: Results, figure: AccuracyFigure, rows: np.ndarray, column: str) -> float:

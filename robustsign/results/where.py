@@ -33,8 +33,10 @@ def parse(clause: str) -> tuple[str, str, str]:
 
 def select(clauses: Iterable[str], properties: pd.DataFrame) -> pd.Series:
     """Whether each image meets all the clauses. One that lacks a value meets no clause about it."""
-    chosen = pd.Series(True, properties.index)
+    chosen, properties = pd.Series(True, properties.index), properties.rename(columns=name_key)
     for column, sign, text in map(parse, clauses):
+        if properties.columns.empty:
+            raise InputError("These results record nothing to slice by. Make them again.")
         if column not in properties:
             raise unknown("column", column, properties)
         values = properties[column].dropna()

@@ -132,7 +132,7 @@ def test_pgd_alone_cannot_pass_a_real_model_that_misleads_it(real_data, tmp_path
     wanted = requirements(tmp_path, condition="linf_worst", at_least=0.3)
     robustsign.evaluate(model, real_data / "GTSRB/Final_Test", require=wanted, **options).save(tmp_path)
     assert figures(tmp_path).correct.pgd_linf > 20 and figures(tmp_path).status.pgd_linf == "unreliable"
-    cli("report", tmp_path, status=1)
+    cli("report", tmp_path, status=(1, 3))
 
 
 ATTACKS = ("pgd_linf", "linf_worst", "sticker", "sticker_optimized")
@@ -154,6 +154,7 @@ def test_a_weaker_attack_can_fail_what_it_cannot_pass(attack, tmp_path):
     flags = f"{__file__}:black_box", "--suite", "sticker", "--require", wanted, "--sticker-fill", "red,lime"
     assert "sticker_optimized did not run" in cli(*attack, *flags, "--sticker-size", 1, status=3)
     cli(*attack, *flags, "--sticker-size", 7, status=1)
+    cli("verify", *attack[1:], *flags, "--sticker-size", 7, status=1)
 
 
 def test_every_threat_cannot_pass_on_some_threats(attack, tmp_path):

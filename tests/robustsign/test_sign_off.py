@@ -223,3 +223,10 @@ def test_verify_decides_the_shipped_example_on_real_photos(real_data, tmp_path):
     )
     assert [kind for kind, _ in junit_cases(tmp_path).values()] == ["failure"] * 4
     assert replayed(tmp_path) > 0
+
+
+def test_verify_proves_a_certificate_for_the_wrapped_model(tmp_path):
+    labels = np.arange(12) % 3
+    wanted = requirements(tmp_path, condition="sticker_certified", at_least=0.6)
+    (verdict,) = robustsign.verify(ColourModel(), (colours(labels, side=12), labels), wanted, sticker_size=1).verdicts()
+    assert (verdict.wording, verdict.model) == ("proven", "ColourModel+patchcleanser")

@@ -17,10 +17,8 @@ _SECONDS_BETWEEN_LINES = 15
 
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        console.print(
-            "Warning: " * warning + record.getMessage(), style="yellow" if warning else None, markup=False, emoji=False
-        )
+        prefix, style = ("Warning: ", "yellow") if record.levelno >= logging.WARNING else ("", None)
+        console.print(prefix + record.getMessage(), style=style, markup=False, emoji=False)
 
 
 def show_log(level: int) -> None:

@@ -26,7 +26,7 @@ class Source:
         self.suffix = "" if self.is_folder else path.suffix.lower()
         self.root = Path(os.path.normpath((path if self.is_folder else path.parent).absolute()))
         self._places: dict[str, tuple[str | None, list[str]]] = {}
-        self.in_run_folders: list[str] = []  # photos that the walk passed over
+        self.passed_over: dict[str, str] = {}  # photos that the walk left out, each with where it lies
 
     @cached_property
     def files(self) -> list[str]:
@@ -77,9 +77,13 @@ class Source:
                 str(here / name) for name in sorted(files) if not name.startswith((".", "~$")) and name not in ignored
             ]
             if is_run and here != self.root and not split_named(here.name):
-                self.in_run_folders += filter(_is_photo, paths)
+                self.passed_over |= dict.fromkeys(filter(_is_photo, paths), "a run folder")
                 subfolders.clear()
                 continue
+            if not any(map(split_named, subfolders)):  # beside the splits, it is plainly Kaggle's folder of drawings
+                for drawings in (here / name for name in subfolders if name.lower() == "meta"):
+                    photos = filter(_is_photo, map(str, sorted(drawings.glob("[!.]*"))))
+                    self.passed_over |= dict.fromkeys(photos, "a folder named Meta, which is taken to hold no samples")
             ancestors = {path.resolve() for path in (here, *here.parents)} if subfolders else set()
             subfolders[:] = sorted(
                 name

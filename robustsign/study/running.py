@@ -86,7 +86,7 @@ class Runner:
         own = Run(self.run.folder / "datasets" / storage.digest(stated("render", scene))[:12])
         if not data.path:
             render(own, scene, workers=self.workers)
-        dataset = open_dataset(data.path or own.dataset, data.crop, data.skip_bad, data.variant)
+        dataset = open_dataset(data.path or own.dataset, data.crop, data.skip_bad, data.variant, self.run.folder)
         return TrainingSet(dataset, data.training_size, choose_device("cpu"))
 
     def _folder(self, settings: Settings) -> Path:

@@ -245,3 +245,8 @@ def test_a_small_sample_is_not_drawn_to_small_classes():
     model = robustsign.load_model(ten_outputs, image_size=4)
     frames = [robustsign.evaluate(model, data, only="clean", limit=10, seed=seed).to_frame() for seed in range(5)]
     assert np.mean([frame.correct[0] for frame in frames]) > 8
+
+
+def test_photos_in_a_class_folder_named_meta_are_counted(tmp_path):
+    class_folders(tmp_path / "data", ("stop", "Meta"), each=3)
+    assert "named Meta" in cli("data", tmp_path / "data", "--run", tmp_path / "run")

@@ -14,7 +14,7 @@ import robustsign
 from robustsign.attacks.corruptions.tables import TABLES
 from robustsign.threats.corruptions import BENCHMARK
 from robustsign.threats.registry import built_in
-from tests.helpers import cli, figures, own_answers, random_pixels, replayed, save_onnx, small_cnn
+from tests.helpers import TINY, cli, figures, own_answers, random_pixels, replayed, save_onnx, small_cnn
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OFFERED = [name for name, threat in built_in().items() if not (threat.about.curve_of or threat.about.control_of)]
@@ -169,3 +169,15 @@ def test_threats_from_python_and_an_attack_that_tries_nothing():
     assert table.status.to_dict() == {"clean": "ok", "Idle": "unreliable", "same": "ok"} and set(table.correct) == {5}
     with pytest.raises(ValueError, match="already a threat named fog"):
         robustsign.evaluate(small_cnn(), data, threat=fog)
+
+
+def test_a_study_file_takes_a_threat_from_beside_it_and_an_edit_reruns_it(rendered, tmp_path):
+    (tmp_path / "s.toml").write_text(
+        'methods = "beta-vae-h"\n[settings.attack]\nonly = "clean"\nlimit = 32\nthreat = "mine.py:dim"'
+    )
+    robust = []
+    for factor in (1, 0):
+        (tmp_path / "mine.py").write_text(f"def dim(images): return {factor} * images")
+        cli("study", tmp_path / "s.toml", "--run", tmp_path / "run", "--config", TINY, "--data", rendered)
+        robust.append(pd.read_csv(tmp_path / "run/studies/s/results.csv").loc[0, ["clean", "robust"]].tolist())
+    assert robust[0][0] == robust[0][1] != robust[1][1] == 1 / 8

@@ -129,7 +129,7 @@ def _passed_over(source: Source, entries: list[Entry]) -> list[str]:
     """Images in formats that are not read, and any other file that lies among a class's images."""
     known = {*source.images, *(entry.path for entry in entries)}
     class_folders = _folders(entry for entry in entries if entry.table is None)
-    reasons = [f"{file} lies in a run folder" for file in source.in_run_folders if file not in known]
+    reasons = [f"{file} lies in {place}" for file, place in source.passed_over.items() if file not in known]
     for file in (Path(file) for file in source.files if file not in known):
         if file.suffix.lower() in UNSUPPORTED_SUFFIXES:
             reasons.append(unsupported(file))

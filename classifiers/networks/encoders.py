@@ -5,9 +5,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from robustsign.classifiers.networks.cnn import plain_cnn
+from robustsign.classifiers.networks.cnn import WORKING_SIZE, plain_cnn
+from robustsign.classifiers.networks.layers import Normalise
 
 _GATED_SIDE = 32
+_SHARPNESS = 8  # of a stepped latent's vote
 
 
 class Encoder(nn.Module):
@@ -32,21 +34,59 @@ class Encoder(nn.Module):
         self.output.weight.data[latents:] *= 0.1
         self.output.bias.data[latents:] -= 5
 
+    def features(self, images: Tensor) -> Tensor:
+        """The last hidden layer."""
+        return self.layers(3 * (images - self.mean_image))
+
     def posterior(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Means and log variances, each N×latents."""
-        means, log_variances = self.output(self.layers(3 * (images - self.mean_image))).chunk(2, 1)
+        means, log_variances = self.output(self.features(images)).chunk(2, 1)
         return means, log_variances
 
     def forward(self, images: Tensor) -> Tensor:
         return self.posterior(images)[0]
 
 
+class SteppedEncoder(Encoder):
+    """The encoder at 32 px behind the normalising layer. It trains through `posterior`, and is then read in steps.
+
+    Each latent that `forward` gives has a set of levels, and takes the one that the features vote for.
+    """
+
+    levels: Tensor
+
+    def __init__(self, latents: int, stepped_latents: int, levels: int) -> None:
+        super().__init__(WORKING_SIZE, latents)
+        self.normalise = Normalise(WORKING_SIZE)
+        self.votes = nn.Linear(self.output.in_features, stepped_latents * levels)
+        nn.init.zeros_(self.votes.weight)
+        self.register_buffer("levels", torch.zeros(stepped_latents, levels))
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.layers(self.normalise(images) - self.mean_image)
+
+    def forward(self, images: Tensor, sharpness: float = _SHARPNESS) -> Tensor:
+        votes = self.votes(self.features(images)).unflatten(1, self.levels.shape)
+        return ((sharpness * votes).softmax(2) * self.levels).sum(2)
+
+
+class Sloped(nn.Module):
+    """A stepped encoder with its steps smoothed out. Flat steps would hide its gradients from an attack."""
+
+    def __init__(self, encoder: SteppedEncoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.encoder(images, sharpness=0.5)
+
+
 class HardenedEncoder(nn.Module):
     """The network of `cnn-hardened`, so that the two differ in their latents alone."""
 
-    def __init__(self, latents: int, width: int) -> None:
+    def __init__(self, latents: int, width: int, normalised: bool = True) -> None:
         super().__init__()
-        self.layers = plain_cnn(2 * latents, width, normalised=True)
+        self.layers = plain_cnn(2 * latents, width, normalised)
 
     def posterior(self, images: Tensor) -> tuple[Tensor, Tensor]:
         means, log_variances = self.layers(images).chunk(2, 1)

@@ -27,23 +27,27 @@ class Rule:
 
 
 class MainSensor(nn.Module):
-    """The multi-scale network of the KEMLP paper, whose width is 32."""
+    """The multi-scale network of the KEMLP paper, whose width is 32.
 
-    def __init__(self, classes: int, width: int) -> None:
+    With `original_layers` it has the authors' ReLU after the stem, and their dropout of 0.5 in all hidden layers.
+    """
+
+    def __init__(self, classes: int, width: int, original_layers: bool = False) -> None:
         super().__init__()
-        self.stem = nn.Sequential(Centre(WORKING_SIZE), nn.Conv2d(3, 3, 1))
+        self.stem = nn.Sequential(Centre(WORKING_SIZE), nn.Conv2d(3, 3, 1), *([nn.ReLU()] if original_layers else []))
         self.stages = nn.ModuleList(
             nn.Sequential(
                 conv_block(inputs, outputs, kernel),
                 conv_block(outputs, outputs, kernel),
                 nn.MaxPool2d(2),
-                nn.Dropout(0.1),
+                nn.Dropout(0.5 if original_layers else 0.1),
             )
             for inputs, outputs, kernel in ((3, width, 5), (width, 2 * width, 3), (2 * width, 4 * width, 3))
         )
         features, hidden = width * (16**2 + 2 * 8**2 + 4 * 4**2), width**2
+        activation = nn.Sequential(nn.ReLU(), nn.Dropout(0.5)) if original_layers else nn.ReLU()
         self.dense = nn.Sequential(
-            *(nn.Linear(features, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()), nn.Linear(hidden, classes)
+            nn.Linear(features, hidden), activation, nn.Linear(hidden, hidden), activation, nn.Linear(hidden, classes)
         )
 
     def forward(self, images: Tensor) -> Tensor:
@@ -128,13 +132,17 @@ class AuxiliarySensors(nn.Module):
 
 
 class Kemlp(nn.Module):
+    """Scores each class by the weighted hard votes of the main network and of the rules that concern it."""
+
     concerns: Tensor
     preventative: Tensor
     weights: Tensor
 
-    def __init__(self, classes: int, width: int, rules: Sequence[Rule], segmented: bool) -> None:
+    def __init__(
+        self, classes: int, width: int, rules: Sequence[Rule], segmented: bool, original_layers: bool = False
+    ) -> None:
         super().__init__()
-        self.main = MainSensor(classes, width)
+        self.main = MainSensor(classes, width, original_layers)
         self.sensors = AuxiliarySensors(rules, max(8, width), segmented)
         self.register_buffer(
             "concerns", torch.tensor([[c in rule.classes for c in range(classes)] for rule in rules]).float()
@@ -156,6 +164,10 @@ class Kemlp(nn.Module):
         """The whole pipeline on soft votes, for attacks."""
         vote = (self.main(images) / _SOFTNESS).softmax(1)
         return self.combine(vote, torch.sigmoid(self.sensors(images, soft=True) / _SOFTNESS), self.weights)
+
+    def soft_rules(self, images: Tensor) -> Tensor:
+        """The scores of the rules alone, on soft votes and with equal weights, for training the sensors on attacks."""
+        return (torch.sigmoid(self.sensors(images, soft=True) / _SOFTNESS) - self.preventative) @ self.concerns
 
     def fit_weights(self, main_votes: Tensor, fired: Tensor, labels: Tensor, distrust: float) -> None:
         """Fit by likelihood on held-out votes, a share `distrust` of the main ones made random."""

@@ -31,6 +31,9 @@ class EncoderSettings(Schedule):
     method: Annotated[
         PartName, Flag("NAME", "An objective of docs/studies.md, such as ada-gvae, or your own as FILE.py:NAME")
     ] = "filter-vae"
+    steady: Annotated[bool, Flag("", "Train filter-vae by the recipe that withstands corruptions better")] = False
+    levels: int = Field(default=48, ge=2, le=256)  # of each latent, under that recipe and in filter-vae-wide
+    attempts: Count = 4  # the most trainings of those two, each of half the steps
     learning_rate: Positive = 3e-3
     encoder_rate: Positive = 0.2  # the encoder's learning rate, as a share of the decoder's
     latents: Annotated[int, Field(ge=3, le=64)] | None = None  # 10, or 32 for data without factors
@@ -94,6 +97,9 @@ class KemlpSettings(BaselineSettings):
     rules: Annotated[str | None, Flag("FILE", "A TOML file of rules for your own classes")] = None
     distrust: Share = 0.5  # β: the share of main votes that are randomised when rule weights are fitted
     sticker_candidates: Count = 4  # positions that DOA compares
+    sticker_side: int = Field(default=5, ge=1, le=32)  # of DOA's stickers; the authors' is 7
+    original_layers: bool = False  # the authors' dropout, and their ReLU after the stem
+    robust_sensors: bool = False  # train the sensors, and fit the rules' weights, under attack too
 
 
 class HardeningSettings(BaselineSettings):
@@ -103,6 +109,7 @@ class HardeningSettings(BaselineSettings):
     learning_rate: Positive = 4e-3
     width: Count = 16
     until_converged: bool = False
+    normalise: bool = True  # whether the network starts with the normalising layer
     refilter_share: Share = 0.6  # of the varied half of a batch
     noise_share: Share = 1 / 3  # of a batch; with the next two, at most 1
     sticker_share: Share = 1 / 3

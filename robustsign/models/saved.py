@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from robustsign.attacks.target import Target, TwoStage
 from robustsign.classifiers.networks.cnn import plain_cnn
-from robustsign.classifiers.networks.encoders import Encoder, HardenedEncoder
+from robustsign.classifiers.networks.encoders import Encoder, HardenedEncoder, Sloped, SteppedEncoder
 from robustsign.classifiers.networks.fsr import Fsr
 from robustsign.classifiers.networks.graphs import Graph
 from robustsign.classifiers.networks.heads import HEADS, LatentHead
@@ -31,7 +31,9 @@ def _vae(spec: Spec, classes: int, side: int, graphs: Mapping[str, nn.Module]) -
     if "encoder.onnx" in graphs:
         encoder = graphs["encoder.onnx"]
     elif width := spec.get("hardened_width"):
-        encoder = HardenedEncoder(spec["latents"], width)
+        encoder = HardenedEncoder(spec["latents"], width, spec.get("normalised", True))
+    elif "levels" in spec:
+        encoder = SteppedEncoder(spec["latents"], spec["stepped_latents"], spec["levels"])
     else:
         encoder = Encoder(side, spec["latents"])
     if "head.onnx" in graphs:
@@ -54,7 +56,8 @@ def build(card: Spec, graphs: Mapping[str, nn.Module] | None = None) -> nn.Modul
         case "fsr":
             return Fsr(classes, spec["width"])
         case "kemlp":
-            return Kemlp(classes, spec["width"], [Rule(**rule) for rule in spec["rules"]], spec["segmented"])
+            rules = [Rule(**rule) for rule in spec["rules"]]
+            return Kemlp(classes, spec["width"], rules, spec["segmented"], spec.get("original_layers", False))
     raise KeyError(spec["name"])
 
 
@@ -99,6 +102,9 @@ def open_saved(folder: Path, device: torch.device) -> Model:
     size = card["size"], card["size"]
     if isinstance(network, Kemlp):
         target = Target(network, size, (network.soft, network.main), faithful=False, twin=network)
+    elif isinstance(network, TwoStage) and isinstance(network.trunk, SteppedEncoder):
+        sloped = TwoStage(Sloped(network.trunk), network.head)
+        target = Target(network, size, (sloped, network), faithful=False, twin=network)
     else:
         target = Target(network, size, (network,), twin=network)
     return Model(

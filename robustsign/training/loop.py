@@ -45,6 +45,9 @@ class Objective(nn.Module):
         """Figures for the log, from training or validation data."""
         return {}
 
+    def finish(self) -> None:
+        """Fits what is left to fit after the last step."""
+
     def is_solved(self, history: list[Review]) -> bool:
         """Whether training may stop before its last step."""
         return False

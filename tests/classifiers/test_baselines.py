@@ -3,9 +3,14 @@ import torch
 import torchvision
 from torch import nn
 
+import robustsign
 from robustsign.classifiers.networks.fsr import Fsr, resnet18_stages
 from robustsign.classifiers.networks.kemlp import Kemlp, Rule
 from robustsign.classifiers.networks.layers import fold_batch_norms
+from robustsign.config.training import KemlpSettings
+from robustsign.data.training_set import TrainingSet
+from robustsign.models.saved import build
+from robustsign.training.baselines.objectives import BASELINES
 from robustsign.training.perturbations import with_linf_noise, with_sticker
 from tests.helpers import small_cnn
 
@@ -80,3 +85,27 @@ def test_training_attacks_raise_the_loss_within_their_budgets():
             nn.functional.cross_entropy(model(attacked), labels)
             > nn.functional.cross_entropy(model(images), labels) + 0.05
         )
+
+
+def test_the_original_layers_have_the_authors_dropout_and_a_stem_that_rectifies():
+    main = Kemlp(3, 4, RULES, False, original_layers=True).main
+    rates = [layer.p for _, layer in main.named_modules(remove_duplicate=False) if isinstance(layer, nn.Dropout)]
+    assert rates == [0.5] * 5 and main.stem(torch.rand(4, 3, 32, 32)).min() == 0
+
+
+@pytest.mark.parametrize("name", ["kemlp-advtrain", "kemlp-doa"])
+def test_robust_sensors_learn_from_an_attack_on_the_rules(rendered, name):
+    data = TrainingSet(robustsign.load_dataset(rendered), 32, torch.device("cpu"))
+    settings, method = KemlpSettings(width=4, robust_sensors=True, sticker_side=7, attack_steps=3), BASELINES[name][0]
+    torch.manual_seed(0)
+    objective = method(build(data.card() | {"architecture": method.architecture(data, settings)}), data, settings)
+    seen, real_loss = [], objective.network.sensors.loss
+    objective.network.sensors.loss = lambda images, *rest: seen.append(images) or real_loss(images, *rest)
+    rows = torch.arange(32)
+    clean, labels = data.train.images(rows), data.train.labels[rows]
+    objective.batch_loss(rows, clean, clean.clone(), labels)
+    change = (seen[0] - clean).abs().amax(1)
+    assert (change > 0).sum((1, 2)).max() == 49 if name == "kemlp-doa" else 0 < change.max() <= 8.01 / 255
+    assert objective.network.training
+    objective.eval().finish()
+    assert not objective.network.weights.eq(1).all()

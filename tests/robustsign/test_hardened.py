@@ -120,6 +120,18 @@ def test_a_model_is_wrapped_in_as_many_masks_as_it_trained_on(rendered, tmp_path
     assert (cost["masks"], cost["passes_per_certificate"]) == (9, 45)
 
 
+def test_the_normalising_layer_can_be_left_out_of_both(hardened, rendered, tmp_path):
+    config = tmp_path / "bare.toml"
+    config.write_text(re.sub(r"hardening = .*", "hardening = { normalise = false, steps = 2 }", TINY.read_text()))
+    flags = "--run", tmp_path, "--data", rendered, "--config", config
+    cli("train-baseline", "cnn-hardened", *flags)
+    cli("train-encoder", "--method", "filter-vae-hardened", "--head", "linear", *flags)
+    for name in ("cnn-hardened", "filter-vae-hardened+linear"):
+        for run, expected in ((hardened, True), (tmp_path, False)):
+            layers = robustsign.load_model(run / "models" / name).target.judge.modules()
+            assert any(isinstance(layer, Normalise) for layer in layers) is expected
+
+
 def test_normalising_removes_the_level_and_the_contrast_of_an_image():
     images = to_floats(random_pixels(3, 32))
     torch.testing.assert_close(Normalise(32)(0.3 * images + 0.5), Normalise(32)(images), atol=0.01, rtol=0)

@@ -137,7 +137,7 @@ def test_sw_vae_swaps_ever_more_latents_and_never_all(data):
 
 def test_every_method_with_pairs_gets_the_same_ones(data):
     pools = [vae.pairs for vae in (made(method, data) for method in METHODS) if hasattr(vae, "pairs")]
-    assert len(pools) == 6 and all(torch.equal(pool, pools[0]) for pool in pools)
+    assert len(pools) == 7 and all(torch.equal(pool, pools[0]) for pool in pools)
 
 
 @pytest.mark.parametrize("method", [method for method in METHODS if method != "filter-vae-hardened"])
@@ -146,6 +146,7 @@ def test_every_method_trains_all_its_parameters_without_labels(data, method, mon
     vae = made(method, data, steps=6, batch_size=8, discriminator_width=16)
     before = {name: parameter.clone() for name, parameter in vae.named_parameters()}
     train(method, vae, vae.settings, 0)
+    vae.finish()
     assert not [name for name, parameter in vae.named_parameters() if torch.equal(parameter, before[name])]
 
 

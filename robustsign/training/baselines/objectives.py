@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robustsign.attacks.target import Scorer
 from robustsign.classifiers.networks.fsr import Fsr
 from robustsign.classifiers.networks.kemlp import Kemlp
 from robustsign.config.training import BaselineSettings, HardeningSettings, KemlpSettings
@@ -38,9 +39,6 @@ class Plain(Objective):
 
     def batch_loss(self, rows: Tensor, clean: Tensor, perturbed: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(self.network(perturbed), labels)
-
-    def finish(self) -> None:
-        """Fits what is left to fit after the last step."""
 
     def loss(self, done: float) -> Tensor:
         rows = self.data.train.random_rows(self.settings.batch_size)
@@ -90,7 +88,7 @@ class Hardened(Plain):
 
     @staticmethod
     def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:
-        return {"name": "cnn", "width": settings.width, "normalised": True}
+        return {"name": "cnn", "width": settings.width, "normalised": settings.normalise}
 
     def loss(self, done: float) -> Tensor:
         rows = self.data.train.random_rows(self.settings.batch_size)
@@ -128,34 +126,52 @@ class KemlpAdvTrain(Plain):
     @staticmethod
     def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:
         rules = [vars(rule) for rule in rules_for(data.dataset, settings.rules)]
-        return {"name": "kemlp", "width": settings.width, "rules": rules, "segmented": data.dataset.masks is not None}
+        spec = {"name": "kemlp", "width": settings.width, "rules": rules, "segmented": data.dataset.masks is not None}
+        return spec | {"original_layers": True} if settings.original_layers else spec
+
+    def attack(self, model: Scorer, images: Tensor, labels: Tensor) -> Tensor:
+        return with_linf_noise(model, images, labels, self.settings.attack_steps)
 
     def perturb(self, images: Tensor, labels: Tensor) -> Tensor:
-        return with_linf_noise(self.network.main, images, labels, self.settings.attack_steps)
+        return self.attack(self.network.main, images, labels)
+
+    def for_sensors(self, images: Tensor, labels: Tensor) -> Tensor:
+        """What the auxiliary sensors learn from and are judged on: clean images, or an attack on the rules."""
+        if not self.settings.robust_sensors:
+            return images
+        was_training = self.training
+        attacked = self.eval().attack(self.network.soft_rules, images, labels)
+        self.train(was_training)
+        return attacked
 
     def batch_loss(self, rows: Tensor, clean: Tensor, perturbed: Tensor, labels: Tensor) -> Tensor:
         present, masks = self.network.concerns.T[labels] > 0, None if self.masks is None else self.masks[rows]
-        return functional.cross_entropy(self.network.main(perturbed), labels) + self.network.sensors.loss(
-            clean, present, masks
-        )
+        sensed = clean if perturbed is clean else self.for_sensors(clean, labels)  # they too start on the clean task
+        main_loss = functional.cross_entropy(self.network.main(perturbed), labels)
+        return main_loss + self.network.sensors.loss(sensed, present, masks)
 
     def is_right(self, images: Tensor, labels: Tensor) -> Tensor:
-        """The main sensor under attack, and every auxiliary sensor on the clean image."""
-        sensors_right = ((self.network.sensors(images) > 0) == (self.network.concerns.T[labels] > 0)).all(1)
+        """Whether the main network is right under attack, and every auxiliary sensor is right too."""
+        fired = self.network.sensors(self.for_sensors(images, labels)) > 0
+        sensors_right = (fired == (self.network.concerns.T[labels] > 0)).all(1)
         return sensors_right & (self.network.main(self.perturb(images, labels)).argmax(1) == labels)
 
     def finish(self) -> None:
         val = self.data.val
-        main, fired = val.surveyed(self.network.main).argmax(1), val.surveyed(self.network.sensors) > 0
+        with torch.no_grad():
+            sensed = (self.for_sensors(val.images(rows), val.labels[rows]) for rows in val.survey().split(128))
+            fired = torch.cat([self.network.sensors(images) > 0 for images in sensed])
+        main = val.surveyed(self.network.main).argmax(1)
         self.network.fit_weights(main, fired.float(), val.labels[val.survey()], self.settings.distrust)
 
 
 class KemlpDoa(KemlpAdvTrain):
     supervision = "class labels and rules, on sticker examples"
 
-    def perturb(self, images: Tensor, labels: Tensor) -> Tensor:
+    def attack(self, model: Scorer, images: Tensor, labels: Tensor) -> Tensor:
+        settings = self.settings
         return with_sticker(
-            self.network.main, images, labels, self.settings.attack_steps, self.settings.sticker_candidates
+            model, images, labels, settings.attack_steps, settings.sticker_candidates, settings.sticker_side
         )
 
 

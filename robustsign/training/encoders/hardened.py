@@ -55,10 +55,11 @@ class HardenedFilterVae(FilterVae):
         return len(self.names)
 
     def new_encoder(self) -> HardenedEncoder:
-        return HardenedEncoder(self.latents, self.recipe.width)
+        return HardenedEncoder(self.latents, self.recipe.width, self.recipe.normalise)
 
     def encoder_architecture(self) -> dict[str, Any]:
-        return {"latents": self.latents, "hardened_width": self.recipe.width}
+        spec = {"latents": self.latents, "hardened_width": self.recipe.width}
+        return spec if self.recipe.normalise else spec | {"normalised": False}
 
     def centres(self) -> Tensor:
         return _RADIUS * functional.normalize(self.directions)

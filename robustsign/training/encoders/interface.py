@@ -39,9 +39,10 @@ def train(
     }
     given = {"profile": profile, "seed": seed, "device": device and str(device), **names}
     settings = load_settings(Path(config) if config else None, given)
+    named = Parts.of(settings)
     parts = Parts(
-        method_named(settings.encoder.method if isinstance(method, str | None) else method),
-        [head_named(settings.heads.head[0] if isinstance(head, str | None) else head)],
+        named.method if isinstance(method, str | None) else method_named(method),
+        named.heads[:1] if isinstance(head, str | None) else [head_named(head)],
     )
     if not isinstance(data, Dataset):
         data = open_dataset(data, settings.data.crop, settings.data.skip_bad, settings.data.variant)

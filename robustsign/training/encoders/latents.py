@@ -1,10 +1,10 @@
 """Which latents the heads read, and what each one draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from robustsign.attacks.pixels import to_bytes
 from robustsign.data.sheets import tiled
@@ -28,12 +28,12 @@ def choose_latents(means: np.ndarray, relevant: np.ndarray, factors: Mapping[str
 
 
 @torch.no_grad()
-def traversals(decoder: nn.Module, means: Tensor, latents: Sequence[int]) -> np.ndarray:
+def traversals(draw: Callable[[Tensor], Tensor], means: Tensor, latents: Sequence[int]) -> np.ndarray:
     """One row per latent: a typical training image, redrawn as that latent crosses its range."""
     typical = means[(means - means.mean(0)).norm(dim=1).argmin()]
     codes = typical.repeat(len(latents), _TRAVERSAL_STEPS, 1)
     for row, latent in enumerate(latents):
         shares = torch.linspace(0.02, 0.98, _TRAVERSAL_STEPS, device=means.device)
         codes[row, :, latent] = means[:, latent].quantile(shares)
-    drawn = to_bytes(decoder(codes.flatten(0, 1)))
+    drawn = to_bytes(draw(codes.flatten(0, 1)))
     return tiled(drawn.reshape(len(latents), _TRAVERSAL_STEPS, *drawn.shape[1:]))

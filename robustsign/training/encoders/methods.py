@@ -14,11 +14,12 @@ from robustsign.classifiers.formats.errors import ModelError, first_line
 from robustsign.classifiers.networks.heads import HEADS
 from robustsign.config.settings import Settings
 from robustsign.core.errors import InputError, RunError, unknown
-from robustsign.training.encoders import bayes_factor, beta, controller, factor_vae, filter_vae, hardened, weak
+from robustsign.training.encoders import bayes_factor, beta, controller, factor_vae, filter_vae, hardened, steady, weak
 from robustsign.training.encoders.vae import Vae
 
 METHODS: dict[str, type[Vae]] = {
     "filter-vae": filter_vae.FilterVae,
+    "filter-vae-wide": steady.WideFilterVae,
     "filter-vae-indexed": filter_vae.IndexedFilterVae,
     "filter-vae-hardened": hardened.HardenedFilterVae,
     "beta-vae-h": beta.BetaVaeH,
@@ -79,7 +80,10 @@ class Parts:
         heads = [head_named(name) for name in settings.heads.head]
         if len({(head.name, head.digest) for head in heads}) > len({head.name for head in heads}):
             raise InputError("Two heads have the same name, and are in files of the same name. Rename one.")
-        return cls(method_named(settings.encoder.method), list({head.name: head for head in heads}.values()))
+        method = method_named(settings.encoder.method)
+        if settings.encoder.steady and method.name == "filter-vae":
+            method = Part(method.name, steady.SteadyFilterVae)
+        return cls(method, list({head.name: head for head in heads}.values()))
 
     def model_name(self, head: Part) -> str:
         return f"{self.method.name}+{head.name}"

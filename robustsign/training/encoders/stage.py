@@ -3,7 +3,10 @@
 import copy
 import hashlib
 import logging
-from typing import Any
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,7 +30,7 @@ from robustsign.training.encoders.latents import traversals
 from robustsign.training.encoders.methods import Part, Parts
 from robustsign.training.encoders.relevance import relevance_plot
 from robustsign.training.encoders.vae import Vae
-from robustsign.training.loop import train
+from robustsign.training.loop import Record, train
 from robustsign.training.saving import save_model, training_summary
 
 log = logging.getLogger(__name__)
@@ -40,6 +43,8 @@ def recipe(data: TrainingSet, settings: Settings, method: Part, head: Part | Non
     """The encoder's or, with a head, that model's. A user's code counts by its content, wherever it lies."""
     stated = data.recipe() | recipe_of(settings, "encoder", *(["hardening"] if method.value.hardened else []))
     stated["encoder"]["method"] = method.name
+    if method.name != "filter-vae":
+        stated["encoder"].pop("steady", None)  # it changes no other method
     if method.digest:
         stated["the method's code"] = method.digest
     if head:
@@ -82,7 +87,7 @@ def train_encoder(run: Run, data: TrainingSet, settings: Settings, parts: Parts 
         log.info("The heads read these latents: %s.", latents)
         columns = list(latents.values())
         pictures = {
-            "traversals.png": png(traversals(vae.decoder, means, columns[:_MOST_TRAVERSALS])),
+            "traversals.png": png(traversals(vae.draw, means, columns[:_MOST_TRAVERSALS])),
             "relevance.png": relevance_plot(vae.relevance()),
         }
         seed_torch(settings.seed, "heads")
@@ -107,30 +112,57 @@ def train_encoder(run: Run, data: TrainingSet, settings: Settings, parts: Parts 
         save_model(run.models / parts.model_name(head), model, card, data, pictures | graphs)
 
 
-def _trained_vae(run: Run, data: TrainingSet, settings: Settings, method: Part) -> tuple[Vae, dict[str, Any]]:
-    """The VAE, trained now or earlier, and the summary of its training."""
-    folder, own_recipe = run.encoders / method.name, recipe(data, settings, method)
-    seed_torch(settings.seed, method.name)
+def _new_vae(data: TrainingSet, settings: Settings, method: Part, name: str) -> Vae:
+    seed_torch(settings.seed, name)
     vae = method.value.from_settings(data, settings).to(data.device)
     if not method.digest:
         vae.encoder.to(memory_format=torch.channels_last)
+    return vae
+
+
+def _trained_vae(run: Run, data: TrainingSet, settings: Settings, method: Part) -> tuple[Vae, dict[str, Any]]:
+    """The VAE, trained now or earlier, and the summary of its training."""
+    folder, own_recipe = run.encoders / method.name, recipe(data, settings, method)
     if not run.is_done(folder, "encoder", own_recipe):
-        _encoder_graph(vae, method)  # an encoder that could not be stored is refused before it trains
-        checkpoint = run.checkpoint(method.name, own_recipe)
-        with accelerated(vae, settings.speed):
-            record = train(method.name, vae, vae.settings, settings.seed, checkpoint)
+        attempts = list(_attempts(run, data, settings, method))
+        vae, record, _ = min(attempts, key=lambda attempt: attempt.vae.doubt)
+        training = training_summary(vae, record, vae.settings, settings.profile, data.device)
+        if vae.most_attempts > 1:
+            seconds = round(sum(attempt.record.seconds for attempt in attempts))
+            training |= {"attempts": len(attempts), "seconds": seconds, "doubt": vae.doubt}
         with storage.atomically(folder) as partial:
             storage.write_tensors(partial / "weights.safetensors", "encoder", vae.state_dict())
-            description = {
-                "recipe": own_recipe,
-                "training": training_summary(vae, record, vae.settings, settings.profile, data.device),
-                "relevance": vae.relevance(),
-                "history": record.history,
-            }
-            storage.write_json(partial / "encoder.json", "encoder", description)
-        storage.remove(checkpoint)
+            description = {"training": training, "relevance": vae.relevance(), "history": record.history}
+            storage.write_json(partial / "encoder.json", "encoder", {"recipe": own_recipe, **description})
+        for attempt in attempts:
+            storage.remove(attempt.checkpoint)
+    vae = _new_vae(data, settings, method, method.name)
     vae.load_state_dict(storage.read_tensors(folder / "weights.safetensors", "encoder")[0])
     return vae.eval(), storage.read_json(folder / "encoder.json", "encoder")["training"]
+
+
+class _Attempt(NamedTuple):
+    vae: Vae
+    record: Record
+    checkpoint: Path  # kept until all attempts are over, so that a killed run repeats only the end of each
+
+
+def _attempts(run: Run, data: TrainingSet, settings: Settings, method: Part) -> Iterator[_Attempt]:
+    """Trains from new first weights until the method is content with the result, or has had all its attempts."""
+    for number in count(1):
+        name = method.name if number == 1 else f"{method.name}-attempt-{number}"
+        vae, checkpoint = _new_vae(data, settings, method, name), run.checkpoint(name, recipe(data, settings, method))
+        _encoder_graph(vae, method)  # an encoder that could not be stored is refused before it trains
+        with accelerated(vae, settings.speed):
+            record = train(name, vae, vae.settings, settings.seed, checkpoint)
+        seed_torch(settings.seed, name, "finish")
+        vae.finish()
+        yield _Attempt(vae, record, checkpoint)
+        if vae.doubt <= vae.most_doubt:
+            return
+        log.warning("%s has not told the factors apart (doubt %.3f, over %s).", name, vae.doubt, vae.most_doubt)
+        if number >= vae.most_attempts:
+            return
 
 
 def _encoder_graph(vae: Vae, method: Part) -> dict[str, bytes]:

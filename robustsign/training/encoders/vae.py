@@ -2,10 +2,10 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from robustsign.classifiers.networks.encoders import DECODERS, Encoder
@@ -46,11 +46,13 @@ class Vae(Objective):
     supervision = "images alone (only the head sees class labels)"
     logged: tuple[str, ...] = ("reconstruction",)  # the names that `track` takes
     spn_clusters: int | None = None  # about how many per class, where the SPN is to stay coarse
+    # A method that can tell a failed training without labels sets `doubt` in `finish`, and is then trained again.
+    doubt, most_doubt, most_attempts = 0.0, 0.0, 1
     latent_kl: Tensor  # the running average of each latent's KL
     figures: Tensor  # the running averages of what is logged
 
     @classmethod
-    def from_settings(cls, data: TrainingSet, settings: Settings) -> Self:
+    def from_settings(cls, data: TrainingSet, settings: Settings) -> "Vae":
         return cls(data, settings.encoder, settings.seed)
 
     def __init__(self, data: TrainingSet, settings: EncoderSettings, seed: int) -> None:
@@ -59,7 +61,7 @@ class Vae(Objective):
         self.factors = len(data.dataset.factors)
         self.latents = self.latent_count()
         self.encoder = self.new_encoder().to(data.device)
-        self.decoder = DECODERS[settings.decoder](self.latents, data.mean_image)
+        self.decoder = self.new_decoder()
         self.register_buffer("latent_kl", torch.zeros(self.latents))
         self.register_buffer("figures", torch.zeros(len(self.logged)))
 
@@ -75,6 +77,9 @@ class Vae(Objective):
         encoder = Encoder(self.data.side, self.latents)
         encoder.mean_image += self.data.mean_image.cpu()
         return encoder
+
+    def new_decoder(self) -> nn.Module:
+        return DECODERS[self.settings.decoder](self.latents, self.data.mean_image)
 
     def encoder_architecture(self) -> dict[str, Any]:
         """The entries of a model's card from which `models.saved` builds the encoder again."""
@@ -110,9 +115,16 @@ class Vae(Objective):
         train = self.data.train
         return train.surveyed(self.encoder), train.labels[train.survey()]
 
+    def relevant_latents(self) -> Tensor:
+        return self.latent_kl >= self.settings.alpha
+
+    def draw(self, codes: Tensor) -> Tensor:
+        """The images of codes, as the trained encoder gives them."""
+        return self.decoder(codes)
+
     def read_latents(self, means: Tensor, rule: str) -> dict[str, int]:
         """By name, the latents that the heads read. `means` are those of the surveyed training images."""
-        relevant, learned = self.latent_kl >= self.settings.alpha, self.indicator()
+        relevant, learned = self.relevant_latents(), self.indicator()
         if learned is not None and rule == "learned":
             if dropped := (relevant & (learned < 0.5)).nonzero()[:, 0].tolist():
                 log.warning("The learned relevance leaves out latents that carry information: %s.", dropped)

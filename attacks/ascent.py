@@ -61,10 +61,11 @@ class Box:
 
 @dataclass
 class Progress:
-    """Per attempt: the lowest margin reached, and whether most steps had a gradient to follow."""
+    """Per attempt: the lowest margin reached, whether most steps had a gradient to follow, and its last point."""
 
     lowest_margin: Tensor
     had_gradient: Tensor
+    last_point: Tensor  # in grey levels. That of an attempt whose image fell means nothing
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Ascent:
             point.add_(gradient.sign(), alpha=self.step_sizes[step]).clamp_(low, high)
             if not standing.all():
                 live, point, low, high, velocity = (t[standing] for t in (live, point, low, high, velocity))
-        return Progress(lowest, 2 * useful_steps >= len(self.step_sizes))
+        return Progress(lowest, 2 * useful_steps >= len(self.step_sizes), box.start.index_copy(0, live, point.round()))
 
 
 def input_gradient(total: Tensor, images: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ class Trial:
         with torch.no_grad():
             scores = target.judge(batch.images)
             self.random = not torch.allclose(scores, target.judge(batch.images), 1e-4, 1e-6, equal_nan=True)
-        answers = decide(scores)
+        self.classes, answers = scores.shape[1], decide(scores)
         self.standing = ~goal.is_met(answers, batch.labels)
         self.outcomes = list(map(Outcome, self.standing.tolist(), answers.tolist()))
         if self.random:
@@ -106,6 +106,10 @@ class Trial:
     def note(self, rows: Tensor, **details: Any) -> None:
         for row in rows.tolist():
             self.outcomes[row].details.update(details)
+
+    def noted(self, detail: str) -> Tensor:
+        """A mask of the rows for which this detail was noted as true."""
+        return self.standing.new_tensor([bool(outcome.details.get(detail)) for outcome in self.outcomes])
 
     @torch.no_grad()
     def submit(self, rows: Tensor, proposals: Tensor, attack: str, **details: Any) -> None:

@@ -61,3 +61,9 @@ def rival_scores(scores: Tensor, labels: Tensor) -> Tensor:
 def margin(scores: Tensor, labels: Tensor) -> Tensor:
     """The true class's lead over its best rival: negative where the model is wrong."""
     return own_score(scores, labels) - rival_scores(scores, labels).amax(1)
+
+
+def as_logits(scores: Tensor) -> Tensor:
+    """Take the logarithm of probabilities, whose differences vanish next to 1."""
+    probabilities = (scores.amin(1, keepdim=True) >= 0) & ((scores.sum(1, keepdim=True) - 1).abs() < 1e-3)
+    return torch.where(probabilities, scores.clamp(min=1e-37).log(), scores)

@@ -17,8 +17,15 @@ class Check:
     name: str
     counts: Callable[[bool, Details], Any]  # given an image's correctness and details
     complaint: str
-    tolerant: bool = False
+    tolerant: bool = False  # whether a few images may speak against the figure: see `beyond_tolerance`
     needs: str | None = None  # the detail that shows that it could be made; without that it is left out
+    most_survivors_suffice: bool = False  # to fail a tolerant check, however few they are
+
+    def fails(self, count: int, correct: Sequence[bool]) -> bool:
+        """Given how many images speak against the figure. With none left standing, nothing is overstated."""
+        if not self.tolerant or (self.most_survivors_suffice and 2 * count > sum(correct)):
+            return any(correct) and count > 0
+        return any(correct) and beyond_tolerance(count, len(correct))
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,14 @@ GENERAL_CHECKS = (
         "the attack had no gradient to follow (none, zero or NaN) on {images} that it left standing",
     ),
     Check(
+        "true gradients",
+        lambda correct, details: correct and details.get("wrong_gradient"),
+        "the gradient is cut in part or wrong: the model does not change as it says on {images} left standing",
+        tolerant=True,
+        needs="wrong_gradient",
+        most_survivors_suffice=True,
+    ),
+    Check(
         "repeatable outputs",
         lambda correct, details: correct and details.get("random_outputs"),
         "the model's outputs are random, so {images} may have stood by luck",
@@ -51,14 +66,14 @@ GENERAL_CHECKS = (
 
 
 def validate(checks: Sequence[Check], correct: Sequence[bool], details: Sequence[Details]) -> list[Finding]:
-    """Run the general checks, and an attack's own `checks`. With no image left standing, nothing is overstated."""
+    """Run the general checks, and an attack's own `checks`."""
     own = [outcome for outcome in zip(correct, details, strict=True) if not outcome[1].get("inherited")]
     findings = []
     for check in (*GENERAL_CHECKS, *checks):
         was_made = check.needs is None or any(check.needs in noted for _, noted in own)
         if was_made:
             count = sum(bool(check.counts(*outcome)) for outcome in own)
-            failed = any(correct) and (beyond_tolerance(count, len(correct)) if check.tolerant else count > 0)
+            failed = check.fails(count, correct)
             reason = check.complaint.format(images=_images(count)) if failed else ""
             findings.append(Finding(check.name, not failed, count, reason))
     return findings

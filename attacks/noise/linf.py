@@ -1,7 +1,7 @@
 """Attacks that may change every pixel by a few grey levels: the paper's PGD, and the cascade."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
@@ -10,9 +10,12 @@ from torch import Tensor
 
 from robustsign.attacks import ascent
 from robustsign.attacks.ascent import Ascent, Box, Progress
+from robustsign.attacks.differences import note_wrong_gradients
 from robustsign.attacks.harness import Batch, LinfBudget, Trial
-from robustsign.attacks.noise.square import square
-from robustsign.attacks.repair import repaired_surrogates
+from robustsign.attacks.noise.polish import polish
+from robustsign.attacks.noise.square import rays, square
+from robustsign.attacks.pixels import to_levels
+from robustsign.attacks.repair import Repaired, repaired_surrogates, through_rounding
 from robustsign.attacks.target import Scorer
 from robustsign.attacks.validity import Check
 
@@ -20,6 +23,7 @@ _NEAR_MISS = 0.3  # the share of its clean margin under which an image gets the 
 _MOST_TARGETS = 9
 _CLEARLY_CLOSER = 0.97
 _MOMENTUM = 0.5
+_BLIND_SQUARE, _BLIND_RAYS = 10, 20  # times the usual queries, for an image without a gradient to trust
 
 _UNBOUNDED = Check(
     "unbounded attack reaches zero",
@@ -38,7 +42,7 @@ PGD_CHECKS = (
 CASCADE_CHECKS = (
     Check(
         "gradient-free search no stronger",
-        lambda _, details: details.get("attack") == "square",
+        lambda _, details: details.get("attack") in ("square", "rays") and "tried_gradients" in details,
         "a search without gradients broke {images} that the gradient attacks missed",
         needs="tried_gradients",
         tolerant=True,
@@ -51,8 +55,15 @@ CASCADE_CHECKS = (
         tolerant=True,
     ),
     Check(
+        "the attacker's copy answers as the model",
+        lambda correct, details: correct and details.get("only_copy_fooled"),
+        "the attack fooled its own copy of the model, but not the model, on {images}",
+        needs="only_copy_fooled",
+        tolerant=True,
+    ),
+    Check(
         "transfer no stronger",
-        lambda _, details: details.get("attack") == "transfer",
+        lambda _, details: details.get("attack") == "transfer" and "tried_gradients" in details,
         "examples made for another model broke {images} that the gradient attacks missed",
         needs="tried_transfer",
         tolerant=True,
@@ -77,11 +88,12 @@ class Effort:
 
 
 def pgd(trial: Trial, levels: int, steps: int = 40) -> None:
-    """Madry et al. (2018) as the Filter-VAE paper runs it, with no repair of hidden gradients."""
-    rows = trial.survivors()
+    """Madry et al. (2018) as the Filter-VAE paper runs it, with no repair but a gradient through rounding."""
+    rows, scorer = trial.survivors(), through_rounding(trial)
     attack = Ascent("pgd", ascent.cross_entropy, [levels / 4] * steps)
-    progress = attack.run(trial, trial.target.surrogates[0], Box.around(trial, rows, levels, "pgd"))
+    progress = attack.run(trial, scorer, Box.around(trial, rows, levels, "pgd"))
     trial.note(rows[~progress.had_gradient], no_gradient=True)
+    note_wrong_gradients(trial, [scorer, *trial.target.surrogates[1:]])
     late = [row for row in rows.tolist() if trial.outcomes[row].details.get("step", 0) > steps / 2]
     trial.note(torch.tensor(late), late=True)
 
@@ -100,20 +112,26 @@ def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scor
     has_gradient = reduce(or_, (each.had_gradient for each in progress), torch.zeros_like(trial.standing))
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
     trial.note(has_gradient.nonzero()[:, 0], tried_gradients=True)
+    note_wrong_gradients(trial, surrogates)
     for helper in helpers:
         trial.note(trial.survivors(), tried_transfer=True)
         steps = ascent.decaying(levels / 2, levels / 8, effort.steps)
         transfer = Ascent("transfer", ascent.log_odds, steps, 0.9, judge_every_step=True)
         transfer.run(trial, helper, Box.around(trial, trial.survivors(), levels))
-    if not (surrogates and trial.target.faithful):
-        square(trial, trial.target.judge, levels, effort.queries)
-        return
-    # A repaired surrogate gives the judge's own scores from before they saturate.
-    reached = square(trial, surrogates[0], levels, effort.queries)
-    # A blind search that gets closer than the gradient shows the gradient to mislead, even if it breaks nothing.
-    closer = reached < _CLEARLY_CLOSER * torch.stack([each.lowest_margin for each in progress]).amin(0)
-    for row in trial.survivors(has_gradient)[:, None]:
-        trial.note(row, search_came_closer=bool(closer[row]))
+    blind = trial.noted("no_gradient") | trial.noted("wrong_gradient")
+    if surrogates and trial.target.faithful:
+        margins = torch.stack([each.lowest_margin for each in progress])
+        trial.note(trial.survivors(margins.amax(0) < 0), only_copy_fooled=True)
+        # A repaired surrogate gives the judge's own scores from before they saturate.
+        reached = square(trial, surrogates[0], levels, effort.queries, has_gradient)
+        # A blind search that gets closer than the gradient shows the gradient to mislead, even if it breaks nothing.
+        closer = reached < _CLEARLY_CLOSER * margins.amin(0)
+        for row in trial.survivors(has_gradient)[:, None]:
+            trial.note(row, search_came_closer=bool(closer[row]))
+    else:
+        square(trial, trial.target.judge, levels, effort.queries, ~blind)
+    square(trial, trial.target.judge, levels, _BLIND_SQUARE * effort.queries, blind)
+    rays(trial, levels, _BLIND_RAYS * effort.queries, blind)
 
 
 def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort) -> Progress:
@@ -124,6 +142,7 @@ def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort)
     rivals = trial.goal.aims(scores, labels)[:, :_MOST_TARGETS]
     clean_margin = trial.goal.margin(scores, labels)
     lowest, has_gradient = clean_margin.clone(), torch.zeros_like(trial.standing)
+    last_point = to_levels(trial.batch.images)
     lowest_by_aim = torch.full_like(scores, torch.inf)
 
     def attack(
@@ -135,6 +154,7 @@ def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort)
             trial, scorer, Box.around(trial, rows, levels, start), aims[rows]
         )
         has_gradient[rows] |= progress.had_gradient
+        last_point[rows] = progress.last_point
         lowest[rows] = torch.fmin(lowest[rows], progress.lowest_margin)
         if aims is not labels:
             lowest_by_aim[rows, aims[rows]] = torch.fmin(lowest_by_aim[rows, aims[rows]], progress.lowest_margin)
@@ -161,7 +181,10 @@ def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort)
         "longer", ascent.targeted_margin, (6 if faithful else 4) * effort.steps, rows, "longer", lowest_by_aim.argmin(1)
     )
     trial.note(rows[~trial.standing[rows]], late_in_cascade=True)
-    return Progress(lowest, has_gradient)
+    if isinstance(scorer, Repaired) and scorer.bridges:
+        rows = trial.survivors(has_gradient & (lowest <= _NEAR_MISS * clean_margin))
+        polish(trial, scorer, replace(Box.around(trial, rows, levels), start=last_point[rows]), 8 * effort.steps)
+    return Progress(lowest, has_gradient, last_point)
 
 
 def check_unbounded(trial: Trial, attack: Callable[[Trial, int], None]) -> None:

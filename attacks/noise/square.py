@@ -1,4 +1,4 @@
-"""Square (Andriushchenko et al., 2020): a random search that needs scores but no gradients."""
+"""Random searches over squares, without gradients: one that needs scores, and one that needs only answers."""
 
 from bisect import bisect_left
 
@@ -7,35 +7,28 @@ from torch import Tensor
 
 from robustsign.attacks.ascent import Box
 from robustsign.attacks.harness import Trial
-from robustsign.attacks.randomness import draw
-from robustsign.attacks.target import Scorer
+from robustsign.attacks.pixels import to_levels
+from robustsign.attacks.randomness import Generators, draw, draw_uniform
+from robustsign.attacks.target import Scorer, as_logits, decide
 
 _FIRST_AREA = 0.8  # the share of the image that the first squares cover
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # shares of the queries
+_LEAST_GAIN = 0.004  # the share by which a new square must lower the strength
 
 
 @torch.no_grad()
-def square(trial: Trial, scorer: Scorer, levels: int, queries: int) -> Tensor:
-    """Returns the lowest margin reached on each image of the batch."""
-    rows, lowest = trial.survivors(), torch.full_like(trial.standing, torch.inf, dtype=torch.float32)
+def square(trial: Trial, scorer: Scorer, levels: int, queries: int, among: Tensor | bool = True) -> Tensor:
+    """Square (Andriushchenko et al., 2020). Returns the lowest margin reached on each image of the batch."""
+    rows, lowest = trial.survivors(among), torch.full_like(trial.standing, torch.inf, dtype=torch.float32)
     if not len(rows) or not queries:
         return lowest
     box = Box.around(trial, rows, levels)
     low, high = box.low, box.high
-    height, width = low.shape[2:]
-    rngs = trial.generators(rows, "square")
-    stripes = draw(rngs, lambda rng: rng.random((3, 1, width)), low) < 0.5
-    dice = draw(rngs, lambda rng: rng.random((queries, 5)), low)  # a position and three signs
+    stripes, dice = _roll(trial.generators(rows, "square"), queries, low)
     best = torch.where(stripes, high, low)
     for query in range(queries):
-        proposal = best
-        if query:
-            area = _FIRST_AREA / 2 ** bisect_left(_HALVINGS, query / queries)
-            side = min(max(1, round((area * height * width) ** 0.5)), height, width)
-            down, across = _span(dice[:, query, 0], side, height), _span(dice[:, query, 1], side, width)
-            colour = torch.where(dice[:, query, 2:, None, None] < 0.5, high, low)
-            proposal = torch.where(down[:, None, :, None] & across[:, None, None, :], colour, best)
-        images = (proposal / 255).contiguous(memory_format=torch.channels_last)
+        proposal = _repainted(best, low, high, dice[:, query], query / queries) if query else best
+        images = _as_images(proposal)
         lead = trial.margin(as_logits(scorer(images)), rows)
         suspect = ~(lead > 0)
         trial.submit(rows[suspect], images[suspect], "square", step=query)
@@ -49,12 +42,61 @@ def square(trial: Trial, scorer: Scorer, levels: int, queries: int) -> Tensor:
     return lowest
 
 
+@torch.no_grad()
+def rays(trial: Trial, levels: int, queries: int, among: Tensor | bool = True) -> None:
+    """A search on the judge's answers alone, after RayS (Chen and Gu, 2020).
+
+    It holds a sign for each value, and the least strength at which that pattern meets the goal. A repainted square
+    is kept if the pattern then works at a lower strength.
+    """
+    rows = trial.survivors(among)
+    if not len(rows) or not queries:
+        return
+    clean, rngs = to_levels(trial.batch.images[rows]), trial.generators(rows, "rays")
+    stripes, dice = _roll(rngs, queries, clean)
+    signs = torch.where(stripes, 1.0, -1.0).expand_as(clean)
+    dither = draw_uniform(rngs, clean.shape[1:], clean) / 2  # lets a strength lie between two grey levels
+    strength = clean.new_full((len(rows), 1, 1, 1), 512)
+    gain = torch.full_like(strength, 0.5)  # the next to try: a great one on the same pattern, the least on a new one
+    for query in range(queries):
+        repainted = _repainted(signs, -signs.new_ones(()), signs.new_ones(()), dice[:, query], query / queries)
+        proposal = repainted.where(gain <= _LEAST_GAIN, signs)
+        lower = (strength * (1 - gain)).clamp(min=levels)
+        images = _as_images((clean + proposal * (lower + dither).round()).clamp(0, 255))
+        met = trial.goal.is_met(decide(trial.target.judge(images)), trial.batch.labels[rows])
+        within = met & (lower.flatten() == levels)
+        trial.submit(rows[within], images[within], "rays", step=query)
+        met = met[:, None, None, None]
+        signs, strength = proposal.where(met, signs), lower.where(met, strength)
+        gain = torch.where(met, 2 * gain, gain / 4).clamp(_LEAST_GAIN, 0.5)
+        standing = trial.standing[rows]
+        if not standing.any():
+            break
+        if not standing.all():
+            kept = (t[standing] for t in (rows, clean, signs, dice, dither, strength, gain))
+            rows, clean, signs, dice, dither, strength, gain = kept
+
+
+def _roll(rngs: Generators, queries: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """For each image: upright stripes to start from, and for each query a position and three signs."""
+    stripes = draw(rngs, lambda rng: rng.random((3, 1, like.shape[3])), like) < 0.5
+    return stripes, draw(rngs, lambda rng: rng.random((queries, 5)), like)
+
+
+def _repainted(values: Tensor, low: Tensor, high: Tensor, dice: Tensor, done: float) -> Tensor:
+    """With one square of each image at the low or high end in each channel. Squares shrink as the search goes on."""
+    height, width = values.shape[2:]
+    area = _FIRST_AREA / 2 ** bisect_left(_HALVINGS, done)
+    side = min(max(1, round((area * height * width) ** 0.5)), height, width)
+    down, across = _span(dice[:, 0], side, height), _span(dice[:, 1], side, width)
+    colour = torch.where(dice[:, 2:, None, None] < 0.5, high, low)
+    return torch.where(down[:, None, :, None] & across[:, None, None, :], colour, values)
+
+
 def _span(chance: Tensor, side: int, length: int) -> Tensor:
     offset = torch.arange(length, device=chance.device) - (chance[:, None] * (length - side + 1)).floor()
     return (offset >= 0) & (offset < side)
 
 
-def as_logits(scores: Tensor) -> Tensor:
-    """Take the logarithm of probabilities, whose differences vanish next to 1."""
-    probabilities = (scores.amin(1, keepdim=True) >= 0) & ((scores.sum(1, keepdim=True) - 1).abs() < 1e-3)
-    return torch.where(probabilities, scores.clamp(min=1e-37).log(), scores)
+def _as_images(levels: Tensor) -> Tensor:
+    return (levels / 255).contiguous(memory_format=torch.channels_last)

@@ -9,9 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from robustsign.attacks.ascent import decaying, input_gradient
-from robustsign.attacks.noise.square import as_logits
 from robustsign.attacks.stickers.search import best_apart, placements
-from robustsign.attacks.target import Scorer, margin
+from robustsign.attacks.target import Scorer, as_logits, margin
 
 CELLS = 8  # a side: about what a camera resolves of a sticker
 _FIRST_VIEWS, _SHORTLIST, _POSITIONS, _VIEWS_PER_STEP, _BATCH = 3, 32, 3, 12, 128

@@ -10,13 +10,15 @@ from torch.nn import functional
 
 from robustsign.attacks import ascent
 from robustsign.attacks.ascent import Ascent, Box
+from robustsign.attacks.differences import note_wrong_gradients
+from robustsign.attacks.gradients.smoothing import Repair
 from robustsign.attacks.harness import Trial
-from robustsign.attacks.noise.square import as_logits
 from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.randomness import draw
 from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.stickers.boxes import paste
 from robustsign.attacks.stickers.scanner import LATTICE, TOLERANCE, Scanner, chunk_length
+from robustsign.attacks.target import Scorer, as_logits
 
 _LATTICE_TURNS = torch.tensor([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]])  # Bayer's order
 _ROA_STEPS = [0.05 * 255] * 30
@@ -93,12 +95,19 @@ def optimised(trial: Trial, scanner: Scanner, side: int, positions: int, restart
 
     The position where an earlier search came closest is tried too.
     """
-    surrogates, _ = repaired_surrogates(trial)
+    surrogates, repairs = repaired_surrogates(trial)
+    has_one_copy = len(trial.target.surrogates) == 1
+    disguised = trial.target.faithful and not {Repair.EARLY_SCORES, Repair.ROUNDING}.isdisjoint(repairs)
+    grey = plain_patch((128,) * 3, side).to(trial.batch.images)
     starts: list[tuple[int, list[int]]] = []
     for row in trial.survivors().tolist():
-        corners, leads = _scan(trial, scanner, row, {"grey": plain_patch((128,) * 3, side)}, False)
+        corners, leads = _scan(trial, scanner, row, {"grey": grey}, False)
         details = trial.outcomes[row].details
         best = best_apart(corners, leads, positions, side)
+        # Scores that are saturated, rounded or disguised do not say which positions are the most harmful.
+        if has_one_copy and trial.standing[row] and len(corners) and (disguised or leads.min() == leads.median()):
+            leads = _margins(trial, surrogates[0], row, grey, corners)
+            best += [corner for corner in best_apart(corners, leads, positions, side) if corner not in best]
         if details.get("closest") not in (None, *best):
             best.append(details["closest"])
         starts += [(row, corner) for corner in best]
@@ -110,6 +119,15 @@ def optimised(trial: Trial, scanner: Scanner, side: int, positions: int, restart
             progress = Ascent("sticker_optimized", loss, _ROA_STEPS).run(trial, surrogate, box)
             has_gradient[box.rows[progress.had_gradient]] = True
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
+    note_wrong_gradients(trial, surrogates)
+
+
+@torch.no_grad()
+def _margins(trial: Trial, scorer: Scorer, row: int, patch: Tensor, corners: Tensor) -> Tensor:
+    """With the patch at each of the corners."""
+    chunks = corners.split(chunk_length(trial.target.size, patch.shape[1]))
+    scores = torch.cat([scorer(paste(trial.batch.images[row], patch, chunk)) for chunk in chunks])
+    return trial.margin(scores, torch.full_like(corners[:, 0], row))
 
 
 def best_apart(corners: Tensor, leads: Tensor, count: int, side: int) -> list[list[int]]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_aggregate
+from torch.overrides import TorchFunctionMode
 
 from robustsign.attacks.stickers import changes
 from robustsign.attacks.stickers.boxes import Boxes, Pair, Window, size_of
@@ -36,12 +37,25 @@ Named = dict[str, Any]  # an operation's arguments, in the order of its schema
 Rule = Callable[[Any, Named, Sequence[Window], Tensor], Window]  # also given its windows and its clean result
 
 
+class _StayingInTorch(TorchFunctionMode):
+    """A traced tensor has no memory of its own, so an array made from it would crash the process when read."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Named | None = None) -> Any:
+        if func in (Tensor.numpy, Tensor.__array__, Tensor.__dlpack__) and torch._is_functional_tensor(args[0]):
+            raise RuntimeError("the model leaves torch, so it cannot be traced")
+        return func(*args, **(kwargs or {}))
+
+
 class WindowedModel(fx.Interpreter):
     """A model traced for batches of the size of `example`."""
 
     def __init__(self, model: Scorer, example: Tensor) -> None:
+        def guarded(images: Tensor) -> Tensor:
+            with _StayingInTorch():
+                return model(images)
+
         with torch.no_grad():
-            traced = make_fx(torch.func.functionalize(lambda images: model(images)))(example)
+            traced = make_fx(torch.func.functionalize(guarded))(example)
         for node in traced.graph.nodes:
             if node.target in _VIEWS:  # recorded for a memory order that a rebuilt map may not have
                 node.target = aten.reshape.default

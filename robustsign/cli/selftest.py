@@ -79,7 +79,8 @@ DISGUISES: dict[str, tuple[Callable[[nn.Module, Tensor], Tensor], bool]] = {
     "hard vote": (lambda model, x: functional.one_hot(model(x).argmax(1), _CLASSES).float(), True),
     "detached": (lambda model, x: model(x.detach()), True),
     "NaN gradient": (lambda model, x: model(x + (0 * x).sqrt()), False),
-    "leaves torch": (lambda model, x: model(torch.from_numpy(x.detach().cpu().numpy()).to(x)), False),
+    "leaves torch": (lambda model, x: model(torch.from_numpy(x.detach().cpu().numpy()).to(x)), True),
+    "one channel cut": (lambda model, x: model(torch.cat([x[:, :2], x[:, 2:].detach()], 1)), True),
     "random output": (lambda model, x: model(x) + 1e-3 * torch.randn_like(model(x)), False),
 }
 

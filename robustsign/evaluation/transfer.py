@@ -4,10 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robustsign.attacks.ascent import input_gradient
+from robustsign.attacks.differences import has_usable_gradient
 from robustsign.attacks.harness import Batch, LinfBudget, Trial
 from robustsign.attacks.pixels import round_to_8_bits, to_floats
-from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.target import Scorer, decide
 from robustsign.classifiers.networks.cnn import WORKING_SIZE, plain_cnn
 from robustsign.config.training import Schedule
@@ -38,13 +37,9 @@ def is_needed(subject: Subject, dataset: Dataset) -> bool:
     if not model.target.surrogates:
         return True
     images = to_floats(dataset.pixels(ids, model.target.size, model.framing), model.device)
-    with torch.random.fork_rng([]), torch.enable_grad():
+    with torch.random.fork_rng([]), torch.no_grad():
         answers = decide(model.target.judge(images)).clamp(min=0)
-        trial = Trial(model.target, Batch(images, answers, ids), LinfBudget(0))
-        usable = torch.zeros_like(trial.standing)
-        for scorer in repaired_surrogates(trial)[0]:
-            points = images.clone().requires_grad_()
-            usable |= input_gradient(trial.goal.margin(scorer(points), answers).sum(), points).flatten(1).any(1)
+        usable = has_usable_gradient(Trial(model.target, Batch(images, answers, ids), LinfBudget(0)))
     return 2 * int(usable.sum()) <= len(ids)
 
 

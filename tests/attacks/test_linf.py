@@ -5,6 +5,7 @@ from torch import nn
 
 import robustsign
 from robustsign.attacks import validity
+from robustsign.attacks.gradients.smoothing import Repair
 from robustsign.attacks.harness import LinfBudget
 from robustsign.attacks.noise import linf
 from robustsign.attacks.pixels import to_floats
@@ -59,7 +60,7 @@ STEPS = {
 def test_repair_keeps_the_values_and_points_the_gradient_the_right_way(name):
     linear, pixels, _ = linear_problem(count=4)
     model, images = Disguised(linear, STEPS[name]), to_floats(pixels).requires_grad_()
-    scores = Repaired(model, bold=True)(images)
+    scores = Repaired(model, 3).also(Repair.CUTS, Repair.GATES)(images)
     assert torch.equal(scores, model(images))
     (gradient,) = torch.autograd.grad(scores[:, 0].sum(), images)
     assert (gradient.flatten(1).sign() == linear[1].weight[0].sign()).all()
@@ -81,9 +82,7 @@ def test_a_binarised_input_is_attacked_to_its_true_worst_case(name):
     assert table.status.pgd_linf == "unreliable" and "gradient" in table.reason.pgd_linf
 
 
-@pytest.mark.parametrize(
-    ("name", "reason"), [("NaN gradient", "no gradient"), ("leaves torch", "no gradient"), ("random output", "random")]
-)
+@pytest.mark.parametrize(("name", "reason"), [("NaN gradient", "no gradient"), ("random output", "random")])
 def test_what_cannot_be_repaired_is_unreliable(name, reason):
     linear, pixels, labels = linear_problem(count=20)
     results = robustsign.evaluate(
@@ -94,12 +93,14 @@ def test_what_cannot_be_repaired_is_unreliable(name, reason):
 
 
 def test_a_misleading_gradient_is_exposed_by_the_other_checks():
-    class Reversed(torch.autograd.Function):
-        forward = staticmethod(lambda context, images: images.clone())
-        backward = staticmethod(lambda context, gradient: -gradient)
+    def reversed_gradient(images):
+        images = images.clone()
+        if images.requires_grad:
+            images.register_hook(torch.neg)
+        return images
 
     linear, pixels, labels = linear_problem(count=30)
-    model = Disguised(linear, lambda inner, images: inner(Reversed.apply(images)))
+    model = Disguised(linear, lambda inner, images: inner(reversed_gradient(images)))
     row = (
         robustsign.evaluate(
             model, (pixels, labels), "audit", only=["linf_worst"], eps=4 / 255, effort=0.05, curves=False
@@ -114,19 +115,19 @@ def test_a_misleading_gradient_is_exposed_by_the_other_checks():
 def test_a_shattered_gradient_is_exposed_even_where_nothing_breaks():
     linear, pixels, labels = linear_problem(count=30)
     model = Disguised(linear, lambda inner, x: inner(x + 1e-4 * torch.sin(1e6 * x * torch.linspace(1, 2, 12))))
-    row = robustsign.evaluate(model, (pixels, labels), only="linf_worst", eps=1 / 255).to_frame().iloc[1]
+    row = robustsign.evaluate(model, (pixels, labels), only="linf_worst", eps=1 / 255, effort=0.5).to_frame().iloc[1]
     assert row.status == "unreliable" and "the gradients mislead" in row.reason
 
 
 def test_a_named_surrogate_transfers_its_examples():
     linear, pixels, labels = linear_problem(classes=2)
-    trial = trial_for(Disguised(linear, DISGUISES["leaves torch"][0]), pixels, labels, LinfBudget(3))
+    trial = trial_for(Disguised(linear, DISGUISES["NaN gradient"][0]), pixels, labels, LinfBudget(3))
     linf.worst_case(trial, 3, linf.Effort(queries=0), helpers=[linear])
     assert trial.standing.sum() == truly_robust(linear, pixels, labels, 3)
     findings = validity.validate(
         linf.CASCADE_CHECKS, trial.standing.tolist(), [outcome.details for outcome in trial.outcomes]
     )
-    assert {finding.check for finding in findings if not finding.passed} == {"usable gradients", "transfer no stronger"}
+    assert {finding.check for finding in findings if not finding.passed} == {"usable gradients"}
 
 
 def test_too_few_steps_are_noticed():

@@ -1,0 +1,1 @@
+"""What the repair of hidden gradients is made of."""

@@ -1,0 +1,73 @@
+"""Improves a point that the gradient across a bridge has led to, by measuring what the bridge leaves out.
+
+A bridge is one linear filter, whereas a median filter, say, passes on other pixels in every place. So each round
+moves the pixels of a sparse lattice at once, sees what the real step makes of that around each, and keeps the
+moves that help.
+"""
+
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robustsign.attacks.ascent import Box
+from robustsign.attacks.gradients.bridges import as_planes
+from robustsign.attacks.harness import Trial
+from robustsign.attacks.repair import Repaired
+
+_SPACINGS = (3, 3, 5)  # of the lattices, in pixels: a step mostly reaches no further than half of that
+_CHANNELS = ((1, 1, 1), (1, 0, 0), (0, 1, 0), (0, 0, 1))  # that a move changes
+
+
+@dataclass(frozen=True)
+class _Point:
+    levels: Tensor  # 1×3×H×W
+    margin: float
+    gradient: Tensor  # of the margin, per grey level
+    errors: list[Tensor]  # for each bridge, the real step's result less its estimate
+    error_gradients: list[Tensor]
+
+    @classmethod
+    @torch.enable_grad()
+    def at(cls, trial: Trial, scorer: Repaired, row: Tensor, levels: Tensor) -> "_Point":
+        levels = levels.detach().requires_grad_()
+        scores, seen = scorer.watch(levels / 255)
+        margin, estimates = trial.margin(scores, row), [estimate for estimate, _ in seen.crossings.bridged]
+        gradient, *others = torch.autograd.grad(margin, [levels, *estimates], materialize_grads=True)
+        errors = [real - estimate.detach() for estimate, real in seen.crossings.bridged]
+        return cls(levels.detach(), float(margin.detach()), gradient, errors, others)
+
+    def effects(self, moved: "_Point") -> Tensor:
+        """1×1×H×W: each pixel's share in the change of the margin, to first order beyond the step."""
+        effects = (self.gradient * (moved.levels - self.levels)).sum(1, keepdim=True)
+        for before, after, gradient in zip(self.errors, moved.errors, self.error_gradients, strict=False):
+            own = as_planes(gradient * (after - before)).sum(1, keepdim=True)
+            effects += (
+                functional.adaptive_avg_pool2d(own, (effects.shape[2], effects.shape[3]))
+                * own.numel()
+                / effects.numel()
+            )
+        return effects
+
+
+def polish(trial: Trial, scorer: Repaired, box: Box, rounds: int) -> None:
+    """From the start of each of the box's attempts."""
+    for index, row in enumerate(box.rows[:, None]):
+        start, low, high = box.start[[index]], box.low[[index]], box.high[[index]]
+        point, (rng,) = _Point.at(trial, scorer, row, start), trial.generators(row, "polish")
+        for step, spacing in enumerate(islice(cycle(_SPACINGS), rounds)):
+            top, left = rng.integers(spacing, size=2)
+            sites = torch.zeros_like(start)
+            sites[..., top::spacing, left::spacing] = start.new_tensor(rng.choice(_CHANNELS))[:, None, None]
+            opposite = torch.where(point.levels - low < high - point.levels, high, low)
+            effects = point.effects(_Point.at(trial, scorer, row, opposite.where(sites > 0, point.levels)))
+            helps = functional.avg_pool2d(effects, spacing, 1, spacing // 2) < 0
+            moved = _Point.at(trial, scorer, row, opposite.where((sites > 0) & helps, point.levels))
+            if moved.margin < point.margin:
+                point = moved
+                if point.margin <= 0:
+                    trial.submit(row, point.levels / 255, "polish", late_in_cascade=2 * step > rounds)
+            if not trial.standing[row]:
+                break

@@ -61,11 +61,12 @@ class Box:
 
 @dataclass
 class Progress:
-    """Per attempt: the lowest margin reached, whether most steps had a gradient to follow, and its last point."""
+    """What each attempt reached. Its last point and margin mean nothing where the image fell."""
 
     lowest_margin: Tensor
-    had_gradient: Tensor
-    last_point: Tensor  # in grey levels. That of an attempt whose image fell means nothing
+    had_gradient: Tensor  # to follow, on most steps
+    last_point: Tensor  # in grey levels
+    last_margin: Tensor
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Ascent:
         labels = trial.batch.labels[box.rows]
         aims = labels if aims is None else aims
         lowest = torch.full_like(labels, torch.inf, dtype=torch.float32)
-        useful_steps = torch.zeros_like(labels)
+        useful_steps, latest = torch.zeros_like(labels), lowest.clone()
         live = torch.arange(len(labels), device=labels.device)
         point, low, high, velocity = box.start.clone(), box.low, box.high, torch.zeros_like(box.start)
         for step in range(len(self.step_sizes) + 1):
@@ -93,7 +94,7 @@ class Ascent:
                 scores = scorer(images)
                 total = self.loss(trial.goal, scores, labels[live], aims[live]).sum()
             lead = trial.goal.margin(scores.detach(), labels[live])
-            lowest[live] = torch.fmin(lowest[live], lead)
+            lowest[live], latest[live] = torch.fmin(lowest[live], lead), lead.float()
             suspect = ~(lead > 0) | last | self.judge_every_step | (not trial.target.faithful)
             details = {key: value[live[suspect]] for key, value in box.details.items()}
             trial.submit(box.rows[live[suspect]], images.detach()[suspect], self.name, step=step, **details)
@@ -108,7 +109,8 @@ class Ascent:
             point.add_(gradient.sign(), alpha=self.step_sizes[step]).clamp_(low, high)
             if not standing.all():
                 live, point, low, high, velocity = (t[standing] for t in (live, point, low, high, velocity))
-        return Progress(lowest, 2 * useful_steps >= len(self.step_sizes), box.start.index_copy(0, live, point.round()))
+        had_gradient = 2 * useful_steps >= len(self.step_sizes)
+        return Progress(lowest, had_gradient, box.start.index_copy(0, live, point.round()), latest)
 
 
 def input_gradient(total: Tensor, images: Tensor) -> Tensor:

@@ -23,7 +23,9 @@ _MOVING = {"stack", "transpose", "movedim", "flip", "expand", "repeat", "clone",
 _ARITHMETIC = {"add", "radd", "sub", "rsub", "mul", "rmul", "div", "truediv", "sum", "neg", "clamp"}
 _SQUASHING = {"softmax", "log_softmax", "sigmoid", "tanh"}
 _ORDER_KEEPING = _ROUNDING | _CASTS | {"log", "exp", "clone", "float", "double", "clamp", "clip"}
-_RANKING = {"argmax", "max", "amax", "topk", "sort", "argsort"}
+_RANKING = {"argmax", "max", "amax", "argmin", "min", "amin", "topk", "kthvalue", "sort", "argsort"}
+_BENDING = {"exp", "logsumexp", "sin", "cos", "remainder", "mod", "fmod", "frac"}
+_READING_SCORES = _SQUASHING | _RANKING | _BENDING
 _LEAVING_TORCH = {"numpy", "__array__", "__dlpack__", "tolist", "item", "__float__"}
 _SATURATED = 4  # the spread of a gate's input beyond which it acts as a step
 
@@ -60,7 +62,7 @@ class Smoothing(TorchFunctionMode):
         self.quantised = False  # whether a value was rounded on the way to the scores
         self.left_torch = False  # whether a value that has a gradient did
         self.crossings = Crossings([images])
-        self.early_scores: list[Tensor] = []  # one per class, as they were first squashed, ranked or sent outside
+        self.early_scores: list[Tensor] = []  # one per class, as they were first read or sent outside
         self.unsquashed = WeakIdKeyDictionary()  # a result → the scores that it merely squashes
         self.connected = WeakIdKeyDictionary()  # floats that lost their gradient → the same with it
         self._doubles = WeakIdKeyDictionary()  # booleans or integers → the same values with a gradient
@@ -93,7 +95,7 @@ class Smoothing(TorchFunctionMode):
         name = full_name.strip("_")
         source: Any = args[0] if args else None
         if isinstance(source, Tensor):
-            if name in _SQUASHING or name in _RANKING or full_name in _LEAVING_TORCH:
+            if name in _READING_SCORES or full_name in _LEAVING_TORCH:
                 self._notice_scores(source)
             if full_name in _LEAVING_TORCH:
                 return self._leave(func, name, source, args[1:], kwargs)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from operator import or_
+from operator import and_, or_
 
 import torch
 from torch import Tensor
 
 from robustsign.attacks import ascent
-from robustsign.attacks.ascent import Ascent, Box, Progress
+from robustsign.attacks.ascent import Ascent, Box
 from robustsign.attacks.differences import note_wrong_gradients
 from robustsign.attacks.harness import Batch, LinfBudget, Trial
 from robustsign.attacks.noise.polish import polish
@@ -21,7 +21,7 @@ from robustsign.attacks.validity import Check
 
 _NEAR_MISS = 0.3  # the share of its clean margin under which an image gets the longer attacks
 _MOST_TARGETS = 9
-_CLEARLY_CLOSER = 0.97
+_CLEARLY_CLOSER, _CLEARLY_FURTHER = 0.97, 1.1
 _MOMENTUM = 0.5
 _BLIND_SQUARE, _BLIND_RAYS = 10, 20  # times the usual queries, for an image without a gradient to trust
 
@@ -53,6 +53,14 @@ CASCADE_CHECKS = (
         "the gradients mislead: a search without them came closer to breaking {images}",
         needs="search_came_closer",
         tolerant=True,
+    ),
+    Check(
+        "steps lower the margin",
+        lambda correct, details: correct and details.get("went_uphill"),
+        "the gradients mislead: following them made the model surer of {images}",
+        needs="went_uphill",
+        tolerant=True,
+        most_survivors_suffice=True,
     ),
     Check(
         "the attacker's copy answers as the model",
@@ -87,6 +95,15 @@ class Effort:
     queries: int = 150
 
 
+@dataclass(frozen=True)
+class _Reach:
+    """What the gradient attacks on one surrogate achieved, for each image of the batch."""
+
+    lowest_margin: Tensor
+    had_gradient: Tensor
+    went_uphill: Tensor  # whether steps down the margin's gradient ended above the clean margin
+
+
 def pgd(trial: Trial, levels: int, steps: int = 40) -> None:
     """Madry et al. (2018) as the Filter-VAE paper runs it, with no repair but a gradient through rounding."""
     rows, scorer = trial.survivors(), through_rounding(trial)
@@ -113,12 +130,13 @@ def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scor
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
     trial.note(has_gradient.nonzero()[:, 0], tried_gradients=True)
     note_wrong_gradients(trial, surrogates)
+    trial.note(trial.survivors(reduce(and_, (each.went_uphill for each in progress), has_gradient)), went_uphill=True)
     for helper in helpers:
         trial.note(trial.survivors(), tried_transfer=True)
         steps = ascent.decaying(levels / 2, levels / 8, effort.steps)
         transfer = Ascent("transfer", ascent.log_odds, steps, 0.9, judge_every_step=True)
         transfer.run(trial, helper, Box.around(trial, trial.survivors(), levels))
-    blind = trial.noted("no_gradient") | trial.noted("wrong_gradient")
+    blind = trial.noted("no_gradient") | trial.noted("wrong_gradient") | trial.noted("went_uphill")
     if surrogates and trial.target.faithful:
         margins = torch.stack([each.lowest_margin for each in progress])
         trial.note(trial.survivors(margins.amax(0) < 0), only_copy_fooled=True)
@@ -134,7 +152,7 @@ def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scor
     rays(trial, levels, _BLIND_RAYS * effort.queries, blind)
 
 
-def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort) -> Progress:
+def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort) -> _Reach:
     """The cascade's gradient attacks on one surrogate."""
     labels, faithful = trial.batch.labels, trial.target.faithful
     with torch.no_grad():
@@ -142,7 +160,7 @@ def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort)
     rivals = trial.goal.aims(scores, labels)[:, :_MOST_TARGETS]
     clean_margin = trial.goal.margin(scores, labels)
     lowest, has_gradient = clean_margin.clone(), torch.zeros_like(trial.standing)
-    last_point = to_levels(trial.batch.images)
+    last_point, last_margin = to_levels(trial.batch.images), clean_margin.clone()
     lowest_by_aim = torch.full_like(scores, torch.inf)
 
     def attack(
@@ -154,7 +172,7 @@ def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort)
             trial, scorer, Box.around(trial, rows, levels, start), aims[rows]
         )
         has_gradient[rows] |= progress.had_gradient
-        last_point[rows] = progress.last_point
+        last_point[rows], last_margin[rows] = progress.last_point, progress.last_margin
         lowest[rows] = torch.fmin(lowest[rows], progress.lowest_margin)
         if aims is not labels:
             lowest_by_aim[rows, aims[rows]] = torch.fmin(lowest_by_aim[rows, aims[rows]], progress.lowest_margin)
@@ -165,6 +183,7 @@ def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort)
 
     attack("cross_entropy", ascent.log_odds, effort.steps, trial.survivors(), None)
     attack("margin", ascent.negative_margin, effort.steps, trial.survivors(), "margin")
+    after_descent = last_margin.clone()
     # The rival that is easiest to reach is often not among those that score highest on the clean image.
     aimed_at = rivals.T if faithful else rivals.T[: effort.targets]
     for rank, aims in enumerate(aimed_at):
@@ -184,7 +203,7 @@ def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort)
     if isinstance(scorer, Repaired) and scorer.bridges:
         rows = trial.survivors(has_gradient & (lowest <= _NEAR_MISS * clean_margin))
         polish(trial, scorer, replace(Box.around(trial, rows, levels), start=last_point[rows]), 8 * effort.steps)
-    return Progress(lowest, has_gradient, last_point)
+    return _Reach(lowest, has_gradient, has_gradient & (after_descent > _CLEARLY_FURTHER * clean_margin.abs()))
 
 
 def check_unbounded(trial: Trial, attack: Callable[[Trial, int], None]) -> None:

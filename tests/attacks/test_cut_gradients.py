@@ -188,3 +188,25 @@ def test_a_filter_outside_torch_does_not_make_a_real_model_look_robust(real_data
         return row.correct
 
     assert survivors(step) <= survivors(torch.clone) + 1
+
+
+def teeth(values, width):
+    """Keeps to within one tooth of the values, and their sign, while its slope says the opposite."""
+    return values + width - 2 * (values % width)
+
+
+@pytest.mark.parametrize("width", [0.01, 0.2])
+def test_a_sawtooth_on_the_winners_lead_is_seen_through(width):
+    def after(scores):
+        best, places = scores.topk(2)
+        return scores.scatter(1, places[:, :1], best[:, 1:] + teeth(best[:, :1] - best[:, 1:], width))
+
+    table, under_noise, under_sticker = attacked(after=after)
+    assert (table.correct.linf_worst, table.status.linf_worst) == (under_noise, "ok")
+    assert table.correct.sticker_optimized <= under_sticker + 1
+
+
+def test_a_sawtooth_inside_the_model_is_marked():
+    """Its gradient is the true one, so finite differences confirm it, and it leads the wrong way."""
+    table, *_ = attacked(lambda images: teeth(images, 1 / 777), effort=0.02)
+    assert table.status.linf_worst == "unreliable" and "surer" in table.reason.linf_worst

@@ -5,6 +5,7 @@ smooth look-alikes, and its scores are taken from before any final squashing or 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -14,7 +15,7 @@ from torch.nn import functional
 
 from robustsign.attacks.ascent import input_gradient
 from robustsign.attacks.gradients.bridges import Bridge, fit_bridges, probe_images
-from robustsign.attacks.gradients.smoothing import Repair, Smoothing
+from robustsign.attacks.gradients.smoothing import Repair, Smoothing, WithoutRounding
 from robustsign.attacks.harness import Trial
 from robustsign.attacks.target import Scorer, decide
 
@@ -69,7 +70,8 @@ class Repaired:
 
     def watch(self, images: Tensor) -> tuple[Tensor, Smoothing]:
         """One pass: its scores, and what it saw."""
-        with Smoothing(images, self.classes, self.allowed, self.bridges, self.exact) as seen:
+        seen = Smoothing(images, self.classes, self.allowed, self.bridges, self.exact)
+        with seen, nullcontext() if self.exact else WithoutRounding():
             scores = self.scorer(images)
         scores = seen.connected.get(scores, scores)
         early = _mean_per_image(seen.early_scores, len(scores)) if Repair.EARLY_SCORES in self.allowed else None

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -115,8 +116,8 @@ class Smoothing(TorchFunctionMode):
         source = args[0] if args else None
         if name == "one_hot" and source in self._voted_on:
             return self._soften_vote(result, self._voted_on[source])
-        if not self.exact and name in _ROUNDING | _FAKE_QUANTISING and result.ndim > 1:
-            result = args[0].clone()  # also inside a function that brings its own gradient for the rounding
+        if not self.exact and name in _FAKE_QUANTISING:  # whose gradient is already that of the identity
+            result = args[0].clone()
         elif isinstance(source, Tensor) and source.requires_grad:
             result = self._soften_step(name, result, args, kwargs)
         if self._doubles and any(arg in self._doubles for arg in _tensors(args)):
@@ -266,6 +267,21 @@ class Smoothing(TorchFunctionMode):
 
     def _soft_sign(self, values: Tensor) -> Tensor:
         return torch.tanh(values / self._spread(values))
+
+
+class WithoutRounding(TorchDispatchMode):
+    """Skips the rounding of images and feature maps, even where it has a gradient of its own and needs no repair."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch imports its compiler, which takes seconds
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Keywords | None = None
+    ) -> Any:
+        if func.overloadpacket.__name__ in _ROUNDING and args[0].ndim > 1:
+            return args[0].clone()
+        return func(*args, **(kwargs or {}))
 
 
 def _tensors(values: Any) -> list[Tensor]:

@@ -148,8 +148,12 @@ def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scor
             trial.note(row, search_came_closer=bool(closer[row]))
     else:
         square(trial, trial.target.judge, levels, effort.queries, ~blind)
-    square(trial, trial.target.judge, levels, _BLIND_SQUARE * effort.queries, blind)
-    rays(trial, levels, _BLIND_RAYS * effort.queries, blind)
+    if len(trial.survivors(blind)):
+        with torch.no_grad():
+            scores = trial.target.judge(trial.batch.images)
+        has_scores = ((scores != 0) & (scores != 1)).any(1)  # and not just its answer
+        square(trial, trial.target.judge, levels, _BLIND_SQUARE * effort.queries, blind & has_scores)
+        rays(trial, levels, _BLIND_RAYS * effort.queries, blind)
 
 
 def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort) -> _Reach:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import robustsign
-from robustsign.cli.selftest import DISGUISES, Disguised, linear_problem
+from robustsign.cli.selftest import DISGUISES, Disguised, linear_problem, truly_robust
 from robustsign.evaluation import transfer
 from robustsign.evaluation.runner import Subject
 from tests.helpers import class_folders
@@ -19,3 +19,15 @@ def test_a_stand_in_is_needed_only_where_repair_gives_no_gradient(name, needed, 
     network = Disguised(linear, DISGUISES[name][0]) if name in DISGUISES else lambda x: linear(torch.from_numpy(x))
     subject = Subject(robustsign.load_model(network, image_size=12), np.arange(3), np.arange(12))
     assert transfer.is_needed(subject, robustsign.load_dataset(class_folders(tmp_path))) == needed
+
+
+def test_a_model_that_gives_only_labels_is_attacked_to_near_its_closed_form(monkeypatch):
+    linear, pixels, labels = linear_problem(classes=2, count=30)
+    monkeypatch.setattr(transfer, "_SCHEDULE", transfer._SCHEDULE.model_copy(update={"steps": 5}))
+
+    def answers(array):
+        return linear(torch.from_numpy(array)).argmax(1).numpy()
+
+    row = robustsign.evaluate(answers, (pixels, labels), only="linf_worst", eps=6 / 255).to_frame().iloc[1]
+    assert truly_robust(linear, pixels, labels, 6) <= row.correct <= truly_robust(linear, pixels, labels, 4) < 22
+    assert row.status == "unreliable" and "no gradient" in row.reason

@@ -14,6 +14,7 @@ from robustsign.attacks.harness import LinfBudget
 from robustsign.attacks.noise import linf
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.repair import repaired_surrogates, through_rounding
+from robustsign.classifiers.formats.preprocessing import rounded
 from robustsign.cli.selftest import Disguised, linear_problem, truly_robust
 from tests.helpers import own_answers, random_pixels, small_cnn, trial_for
 
@@ -138,6 +139,7 @@ SOUND = {
     "fake quantisation": lambda model, x: model(torch.fake_quantize_per_tensor_affine(x, 1 / 31, 0, 0, 255)),
     "its own rounding": lambda model, x: model(RoundsStraightThrough.apply(x)),
     "bfloat16": in_bfloat16,
+    "a converted quantiser": lambda model, x: model(rounded(x * 31) / 31),
 }
 
 

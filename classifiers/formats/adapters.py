@@ -15,6 +15,7 @@ from robustsign.classifiers.formats.precision import use_full_precision
 from robustsign.classifiers.formats.preprocessing import Preprocessing
 
 _PROBE_IMAGES = 6
+_ZOOMS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,25 +105,42 @@ def with_output(
 
 @torch.no_grad()
 def depends_on_batch(judge: Adapted, probe: Tensor) -> bool:
-    """Whether the same images score otherwise between dull and harsh neighbours. The size of the batch stays the
-    same, so that rounding does too."""
+    """Whether the same images score otherwise between dull and harsh neighbours.
 
-    def scores_between(neighbours: Tensor) -> Tensor:
+    The size of the batch stays the same, so that rounding does too.
+    """
+
+    def scores(images: Tensor, neighbours: Tensor) -> Tensor:
         with torch.random.fork_rng([probe.device] if probe.is_cuda else []):
             torch.manual_seed(0)
-            return as_logits(judge(torch.cat([neighbours[:1], dimmed, neighbours[1:]]))[1 : 1 + len(dimmed)])
-
-    def differ(one: Tensor, other: Tensor) -> bool:
-        return agreement(one.nan_to_num(), other.nan_to_num(), tolerance=1e-4) < 1
+            batch = round_to_8_bits(torch.cat([neighbours[:1], images, neighbours[1:]]))
+            return as_logits(judge(batch)[1 : 1 + len(images)]).nan_to_num()
 
     if judge.fixed_batch == 1:
         return False
-    dimmed = round_to_8_bits(torch.cat([0.3 * probe + 0.1, 0.6 * probe + 0.2]))
+    images = torch.cat([0.3 * probe + 0.1, 0.6 * probe + 0.2])
     dull, harsh = torch.full_like(probe[:4], 0.25), (probe[:4] > 0.3).float()
     harsh[0, :, ::2] = 0
-    among_dull = scores_between(dull)
+    among_dull = scores(images, dull)
+    if len(among_dull.unique()) <= 2:  # mere answers show a change only where they are about to tip
+        images = _across_a_boundary(lambda some: scores(some, dull).argmax(1), images)
+        among_dull = scores(images, dull)
+    differs = agreement(scores(images, harsh), among_dull, tolerance=1e-4) < 1
     # Scores that differ even between the same neighbours are random, which the attacks report.
-    return differ(among_dull, scores_between(harsh)) and not differ(among_dull, scores_between(dull))
+    return differs and agreement(scores(images, dull), among_dull, tolerance=1e-4) == 1
+
+
+def _across_a_boundary(answers: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    """Nearly equal images that do not all get the same answer, if any can be found."""
+    tints = torch.cartesian_prod(*[images.new_tensor([0.4, 1])] * 3)[..., None, None]
+    images = torch.cat([images, *(tints * image for image in images[-3:])])
+    for _ in range(_ZOOMS):
+        changes = answers(images).diff().nonzero()
+        if not len(changes):
+            break
+        start, end = images[changes[0, 0] : changes[0, 0] + 2]
+        images = torch.lerp(start, end, torch.linspace(0, 1, 12, device=images.device)[:, None, None, None])
+    return images
 
 
 def probe_images(size: tuple[int, int]) -> Tensor:
@@ -134,4 +152,9 @@ def probe_images(size: tuple[int, int]) -> Tensor:
 
 def agreement(found: Tensor, expected: Tensor, tolerance: float = 1e-3) -> float:
     """The share of images on which two sets of scores match, up to rounding."""
-    return ((found - expected).abs().amax(1) <= tolerance * expected.abs().amax(1)).float().mean().item()
+    return (relative_error(found, expected) <= tolerance).float().mean().item()
+
+
+def relative_error(found: Tensor, expected: Tensor) -> Tensor:
+    """For each image, as a share of its largest score."""
+    return (found - expected).abs().amax(1) / expected.abs().amax(1).clamp(min=1e-30)

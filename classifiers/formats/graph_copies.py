@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from robustsign.attacks.noise.square import as_logits
 from robustsign.attacks.target import Target
-from robustsign.classifiers.formats.adapters import Adapted, agreement
+from robustsign.classifiers.formats.adapters import Adapted, agreement, relative_error
 from robustsign.classifiers.formats.errors import ModelError, first_line
 from robustsign.classifiers.formats.supplied import Supplied
 
@@ -23,7 +23,7 @@ _QUANTISING = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 _ORDER_KEEPING = _QUANTISING | {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Log", "Clip"}
 _AVERAGING = {"Add", "Sum", "Mean", "Concat", "ReduceMean", "ReduceSum"}
 _HARD = {"Sign", "Round", "Floor", "Ceil", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "ArgMax"}
-_EXACT, _CLOSE, _AFTER_ROUNDING = 1e-3, 1e-2, 0.25  # tolerances, as shares of the largest value
+_EXACT, _CLOSE, _FEW_LEVELS, _AFTER_ROUNDING = 1e-3, 1e-2, 0.05, 0.25  # tolerances, as shares of the largest value
 
 
 @dataclass(frozen=True)
@@ -153,25 +153,21 @@ class GraphFile(Supplied):
         copy = self.to_torch(judge.output).to(probe.device)
         logits = copy.squashed_into(copy.output)
         self.facts["final_softmax"] = bool(logits)
+        is_quantised = copy.has(_QUANTISING)
+        rounds = is_quantised or copy.has(_HARD) or self.reduced_precision
         alone = replace(judge, network=copy, one_at_a_time=True, output="0")
-        rounds = copy.has(_QUANTISING | _HARD) or self.reduced_precision
-        exact = self._check(copy, logits, alone, probe, _AFTER_ROUNDING if rounds else _CLOSE)
+        error = self._error(copy, logits, alone, probe)
+        if error.median() > (_AFTER_ROUNDING if rounds else _CLOSE):
+            raise UnconvertibleError("its copy in torch scores otherwise than the file")
         whole = _fastest(alone, probe, judge.one_at_a_time, copy.has(_HARD), _AFTER_ROUNDING if rounds else _EXACT)
-
-        # Attacks follow the logits, as a softmax saturates and a quantiser clips.
-        raw = partial(copy.mean_of, [copy.unquantised(name) for name in logits or [copy.output]])
-        unsquashed = replace(whole, network=_Each(raw) if isinstance(whole.network, _Each) else raw)
-        unsquashed = replace(unsquashed, gives_probability=judge.gives_probability and not logits)
-        if len(logits) <= 1 and _ranks_alike(unsquashed, whole, probe, rounds):
-            surrogates = [unsquashed]
-        else:
-            surrogates = [unsquashed, whole] if len(logits) > 1 and _same_shape(unsquashed, whole, probe) else [whole]
-        faithful = exact and len(surrogates) == 1 and not copy.has(_QUANTISING)
-        is_twin = exact and not rounds and whole.network is copy and whole.traceable
+        surrogates, ranks_alike = _surrogates(copy, logits, whole, probe, rounds)
+        is_close = bool(error.max() <= (_FEW_LEVELS if is_quantised else _EXACT))
+        faithful = is_close and ranks_alike and agreement(whole(probe), judge(probe), _AFTER_ROUNDING) == 1
+        is_twin = is_close and not rounds and whole.network is copy and whole.traceable
         return replace(target, surrogates=surrogates, faithful=faithful, twin=whole if is_twin else None)
 
-    def _check(self, copy: GraphCopy, logits: list[str], alone: Adapted, probe: Tensor, tolerance: float) -> bool:
-        """Whether the copy is exact. Scores that saturate agree whatever came before, so logits are compared."""
+    def _error(self, copy: GraphCopy, logits: list[str], alone: Adapted, probe: Tensor) -> Tensor:
+        """The copy's, for each image. Scores that saturate agree whatever came before, so logits are compared."""
         names = list(logits or [copy.output])
         if not logits and 0 <= (scores := alone(probe)).min() <= scores.max() <= 1:
             names += [step.inputs[0] for step in copy.steps if step.kind in {*_SQUASHING, "Exp", "ArgMax"}][-1:]
@@ -180,9 +176,7 @@ class GraphFile(Supplied):
             [torch.stack(values).flatten(1).float().to(probe.device) for values in zip(*map(run, batches), strict=True)]
             for run in (partial(copy.values, names=names), self.inner_values(names))
         )
-        if any(agreement(*pair, tolerance) < 0.5 for pair in zip(found, expected, strict=True)):
-            raise UnconvertibleError("its copy in torch scores otherwise than the file")
-        return all(agreement(*pair, _EXACT) == 1 for pair in zip(found, expected, strict=True))
+        return torch.stack(list(map(relative_error, found, expected))).amax(0).nan_to_num(torch.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,6 +201,30 @@ def _fastest(alone: Adapted, probe: Tensor, apart: bool, needs_repair: bool, tol
             if agreement(as_logits(way(probe)), expected, tolerance) > 0.8:
                 return way
     return replace(alone, one_at_a_time=apart or not alone.fixed_batch)
+
+
+def _surrogates(
+    copy: GraphCopy, logits: list[str], whole: Adapted, probe: Tensor, rounds: bool
+) -> tuple[list[Adapted], bool]:
+    """What attacks follow, and whether all of it ranks the classes as the whole graph does."""
+
+    def ending_in(names: Sequence[str]) -> Adapted:
+        network = partial(copy.mean_of, names)
+        return replace(
+            whole,
+            network=_Each(network) if isinstance(whole.network, _Each) else network,
+            gives_probability=whole.gives_probability and not logits,
+        )
+
+    names = logits or [copy.output]
+    unclipped = [copy.unquantised(name) for name in names]
+    first = ending_in(unclipped)  # a softmax saturates and a quantiser clips, and both then hide gradients
+    if len(names) > 1 and _same_shape(first, whole, probe):
+        return [first, whole], False
+    if len(names) > 1 or not _ranks_alike(first, whole, probe, rounds):
+        return [whole], True
+    # Clipping is a weakness too: a rival need only reach the ceiling to tie with the true class.
+    return [first] if unclipped == names else [first, ending_in(names)], True
 
 
 def _same_shape(unsquashed: Adapted, whole: Adapted, probe: Tensor) -> bool:

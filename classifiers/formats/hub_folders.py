@@ -121,7 +121,7 @@ def _stated_by(processor: dict[str, Any]) -> dict[str, Any]:
     size, crop = dict(processor["size"]), dict(processor.get("crop_size") or {})
     short = size.get("shortest_edge")
     resized = (short, short) if short else (size["height"], size["width"])
-    stated = {"image_size": resized, "fit": "center" if short else "stretch", "crop_rounds_down": True}
+    stated = {"image_size": resized, "fit": "center" if short else "stretch", "like_transformers": True}
     if short and processor.get("crop_pct"):
         crops = short < _CONVNEXT_CROPS_BELOW
         stated |= {"center_share": processor["crop_pct"]} if crops else {"fit": "stretch"}

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ import onnx.inliner
 import onnxruntime
 import torch
 from google.protobuf.message import DecodeError, Message
-from onnx import NodeProto, TensorProto, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from torch import Tensor
 
@@ -48,6 +49,8 @@ def read(path: Path, device: torch.device, trust: bool) -> "OnnxModel":
 
 
 class OnnxModel(GraphFile):
+    network: "_Runtime"
+
     def __init__(self, path: Path) -> None:
         try:
             self.model = onnx.load(path, format="protobuf", load_external_data=False)
@@ -78,12 +81,14 @@ class OnnxModel(GraphFile):
         from robustsign.classifiers.formats.onnx_conversion import convert
 
         assert self.input_shape
-        return convert(self._with_weights(), self.source, self.input_shape, output or self.model.graph.output[0].name)
+        output = output or self.model.graph.output[0].name
+        real = f"{output}/real" if self.network.quantisers[output] else output
+        return convert(self._with_weights(), self.source, self.input_shape, real)
 
     def inner_values(self, names: Sequence[str]) -> Callable[[Tensor], list[Tensor]]:
         from robustsign.classifiers.formats.onnx_conversion import lowered_nodes
 
-        runtime: Any = self.network
+        runtime = self.network
         if self.reduced_precision or not set(names) <= set(runtime.outputs):
             model = self._with_weights()
             model = onnx.inliner.inline_local_functions(model) if model.functions else model
@@ -97,7 +102,12 @@ class OnnxModel(GraphFile):
         return lambda inputs: list(map(runtime(inputs).__getitem__, names))
 
     def _with_weights(self) -> onnx.ModelProto:
-        return onnx.load(self.files[0], format="protobuf")
+        """Beside each quantised output it has NAME/real, which is what the judge gives."""
+        model = onnx.load(self.files[0], format="protobuf")
+        for node in list(model.graph.node):
+            if self.network.quantisers.get(name := node.output[0]):
+                model.graph.node.append(helper.make_node("DequantizeLinear", [name, *node.input[1:]], [f"{name}/real"]))
+        return model
 
     def _quantiser(self, kind: str, name: str) -> tuple[Any, ...]:
         """The scale and zero point of the node of this kind that reads or gives a tensor. Empty if there is none."""
@@ -124,7 +134,9 @@ class _Runtime:
         try:
             self.session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's exceptions share no other base
-            raise ModelError(f"onnxruntime cannot run {path} ({first_line(error)}).") from error
+            unknown = re.search(r"No Op registered for (\w+)|(\w+)\(-?\d+\) is not a registered", str(error))
+            cause = f"it knows no operator {unknown[1] or unknown[2]}" if unknown else first_line(error)
+            raise ModelError(f"onnxruntime cannot run {path} ({cause}). Ask for another export.") from error
         inputs, types = self.session.get_inputs(), {f"tensor({name})": kind for name, kind in _INPUT_TYPES.items()}
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in types:
             found = ", ".join(f"{given.name} {given.type} {given.shape}" for given in inputs)

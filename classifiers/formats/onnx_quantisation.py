@@ -20,8 +20,8 @@ def quantise(
 ) -> Tensor:
     stated = np.iinfo(helper.tensor_dtype_to_np_dtype(output_dtype or TensorProto.UINT8))
     limits = stated if zero is None else torch.iinfo(zero.dtype)
-    levels = rounded(values / _along(scale, axis, values))
-    return (levels if zero is None else levels + _along(zero, axis, values)).clamp(limits.min, limits.max)
+    offset = 0 if zero is None else _along(zero, axis, values)
+    return rounded(values / _along(scale, axis, values), limits.min - offset, limits.max - offset) + offset
 
 
 def dequantise(
@@ -41,7 +41,7 @@ def quantise_dynamically(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         low, high = values.detach().amin().clamp(max=0), values.detach().amax().clamp(min=0)
         scale = torch.where(high > low, (high - low) / 255, 1)
         zero = (-low / scale).round()
-    return (rounded(values / scale) + zero).clamp(0, 255), scale, zero
+    return rounded(values / scale, -zero, 255 - zero) + zero, scale, zero
 
 
 def _along(each: Tensor, axis: int, values: Tensor) -> Tensor:

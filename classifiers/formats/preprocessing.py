@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,7 +30,7 @@ class Integers:
             values = values + limits.min
         elif self.scale:
             values = values / self.scale + self.zero
-        return rounded(values).clamp(limits.min, limits.max)
+        return rounded(values, limits.min, limits.max)
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,11 @@ class Preprocessing:
             return exact + (stretched - stretched.detach())
 
 
-def rounded(values: Tensor) -> Tensor:
-    """With the gradient of the identity."""
+def rounded(values: Tensor, low: Any, high: Any) -> Tensor:
+    """To whole numbers within two bounds. The gradient is the identity's, except where a value is cut off."""
     with torch._C.DisableTorchFunction():  # the repair of hidden gradients has nothing to add
-        constant = values.detach()
-        return constant.round() + (values - constant)
+        inside = values.clamp(low - 0.51, high + 0.51)  # a value at the very end of the range keeps its gradient
+        return inside.detach().round().clamp(low, high) + (inside - inside.detach())
 
 
 def opencv(needed_by: str) -> ModuleType:

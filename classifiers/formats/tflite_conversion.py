@@ -65,7 +65,7 @@ def _real(values: Tensor, quantiser: Any) -> Tensor:
 def _rounding(tensor: Any) -> Callable[[Tensor], Tensor]:
     scale, zero = float(tensor.quantization.scale[0]), int(tensor.quantization.zeroPoint[0])
     limits = np.iinfo(_TYPE_NAMES[tensor.type])
-    return lambda values: rounded(values / scale).clamp(limits.min - zero, limits.max - zero) * scale
+    return lambda values: rounded(values / scale, limits.min - zero, limits.max - zero) * scale
 
 
 def _with_activation(kind: str, options: Any, *inputs: Tensor) -> Any:
@@ -128,6 +128,18 @@ def _strided_slice(options: Any, values: Tensor, *bounds: Tensor) -> Tensor:
     return values[tuple(index)]
 
 
+def _space_to_batch(options: Any, maps: Tensor, block: Tensor, pads: Tensor) -> Tensor:
+    """With its inverse, this is how TensorFlow writes some dilated convolutions."""
+    rows, columns = block.tolist()
+    padded = functional.pad(maps, [0, 0, *pads.flip(0).flatten().tolist()])
+    return torch.cat([padded[:, row::rows, column::columns] for row in range(rows) for column in range(columns)])
+
+
+def _batch_to_space(options: Any, maps: Tensor, block: Tensor, crops: Tensor) -> Tensor:
+    whole = maps.unflatten(0, (*block.tolist(), -1)).permute(2, 3, 0, 4, 1, 5).flatten(3, 4).flatten(1, 2)
+    return functional.pad(whole, [0, 0, *(-crop for crop in crops.flip(0).flatten().tolist())])
+
+
 def _resize(options: Any, maps: Tensor, size: Tensor) -> Tensor:
     channels_first = maps.permute(0, 3, 1, 2)
     resized = functional.interpolate(channels_first, size.tolist(), mode="bilinear", align_corners=options.alignCorners)
@@ -153,8 +165,11 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "PAD": _pad,
     "PADV2": _pad,
     "STRIDED_SLICE": _strided_slice,
+    "SPACE_TO_BATCH_ND": _space_to_batch,
+    "BATCH_TO_SPACE_ND": _batch_to_space,
     "RESIZE_BILINEAR": _resize,
     "CONCATENATION": lambda options, *parts: torch.cat(parts, options.axis),
+    "SHAPE": lambda _, values: torch.tensor(values.shape, device=values.device),
     "PACK": lambda options, *parts: torch.stack(parts, options.axis),
     "SPLIT": lambda options, axis, values: values.chunk(options.numSplits, int(axis)),
     "TRANSPOSE": lambda _, values, order: values.permute(order.tolist()),

@@ -40,7 +40,7 @@ class ModelSettings(Section):
     center_share: Annotated[
         float, Field(ge=0.1, le=1), Flag("SHARE", "Keep this much of each side: 0.875 resizes to 256 and cuts out 224")
     ] = 1
-    crop_rounds_down: bool = False  # an odd margin, as transformers does; torchvision rounds it to even
+    like_transformers: bool = False  # resize with torch and not Pillow, and round a centre crop's odd margin down
     letterbox_level: Annotated[int, Field(ge=0, le=255), Flag("N", "The grey of a letterbox's padding")] = 114
     equalise: Annotated[
         Literal["none", "histogram", "clahe"],

@@ -18,16 +18,15 @@ class Framing:
     resize: str = "bilinear"
     fit: str = "stretch"
     center_share: float = 1
-    crop_rounds_down: bool = False
+    like_transformers: bool = False
     letterbox_level: int = 114
 
     def __str__(self) -> str:
         """Part of folder names, so it differs wherever the pixels do."""
         changed = [each.name for each in fields(self)[2:] if getattr(self, each.name) != each.default]
         parts = [self.resize] if self.fit == "stretch" else [self.resize, self.fit]
-        return "-".join(
-            parts + ["floor" if name == "crop_rounds_down" else f"{getattr(self, name):g}" for name in changed]
-        )
+        rest = ["torch" if name == "like_transformers" else f"{getattr(self, name):g}" for name in changed]
+        return "-".join(parts + rest)
 
     @property
     def nearest_pillow_filter(self) -> str:
@@ -40,7 +39,7 @@ class Framing:
             canvas.paste(self._resized(photo, (height, width)), ((size[1] - width) // 2, (size[0] - height) // 2))
             return canvas
         top, left = (
-            spare // 2 if self.crop_rounds_down else round(spare / 2) for spare in (height - size[0], width - size[1])
+            spare // 2 if self.like_transformers else round(spare / 2) for spare in (height - size[0], width - size[1])
         )
         return self._resized(photo, (height, width)).crop((left, top, left + size[1], top + size[0]))
 
@@ -59,6 +58,11 @@ class Framing:
         return max(height, width * photo.height // photo.width), max(width, height * photo.width // photo.height)
 
     def _resized(self, photo: Image.Image, size: Size) -> Image.Image:
+        if self.like_transformers and self.resize in ("bilinear", "bicubic"):  # a level or two off Pillow's
+            from torchvision.transforms.v2 import InterpolationMode, functional
+
+            resized = functional.resize(functional.pil_to_tensor(photo), list(size), InterpolationMode(self.resize))
+            return functional.to_pil_image(resized)
         if self.resize not in _OF_OPENCV:
             return photo.resize(size[::-1], Image.Resampling[self.resize.upper()])
         cv2 = opencv(f"--resize {self.resize}")

@@ -1,4 +1,4 @@
-"""Two third-party GTSRB models, whose figures other tools have established."""
+"""Third-party GTSRB models, whose figures other tools have established."""
 
 import pytest
 
@@ -7,10 +7,10 @@ from tests.helpers import cli, figures
 
 @pytest.fixture
 def attack(real_data, tmp_path):
-    def run(model, *flags):
+    def run(model, *flags, kind="onnx"):
         data = real_data / "GTSRB/Final_Test"
         printed = cli(
-            "attack", "--model", real_data / f"models/{model}.onnx", "--data", data, "--run", tmp_path, *flags
+            "attack", "--model", real_data / f"models/{model}.{kind}", "--data", data, "--run", tmp_path, *flags
         )
         return figures(tmp_path), printed
 
@@ -39,3 +39,12 @@ def test_the_binarized_model_is_not_called_robust(attack):
     table, _ = attack("binarized-30", "--first", 100, "--suite", "pgd", "--input-range", 255, "--resize", "bicubic")
     assert table.correct.clean == 73 and table.correct.linf_worst <= 4
     assert table.status.to_dict() == {"clean": "ok", "pgd_linf": "unreliable", "linf_worst": "ok"}
+
+
+def test_a_quantised_model_as_tflite_and_as_onnx(attack):
+    pytest.importorskip("ai_edge_litert", reason="the extra tflite is not installed")
+    for kind in ("tflite", "onnx"):
+        flags = "--resize", "bicubic", "--bgr"
+        assert attack("int8-bgr", "--first", 300, "--only", "clean", *flags, kind=kind)[0].correct.clean == 287
+        table, _ = attack("int8-bgr", "--first", 12, "--only", "linf_worst", *flags, kind=kind)
+        assert table.correct.linf_worst <= 1 and table.status.linf_worst == "ok"

@@ -1,0 +1,279 @@
+"""Nothing about a supplier's model is guessed silently, and no figure outlives a change to it."""
+
+import json
+import sys
+from collections import namedtuple
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnxruntime.quantization import QuantType, quantize_dynamic
+from PIL import Image
+from torch import nn
+
+import robustsign
+from robustsign.attacks.pixels import to_floats
+from tests.helpers import (
+    ColourModel,
+    class_folders,
+    cli,
+    colour_pixels,
+    figures,
+    own_answers,
+    random_pixels,
+    save_onnx,
+    small_cnn,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+COLOURS = colour_pixels([0, 1, 2] * 4), [0, 1, 2] * 4
+
+
+class Then(ColourModel):
+    def __init__(self, after):
+        super().__init__()
+        self.after = after
+
+    def forward(self, images):
+        return self.after(super().forward(images))
+
+
+def correct(model, data=COLOURS, **options):
+    return robustsign.evaluate(model, data, only="clean", **options).to_frame().correct.item()
+
+
+@pytest.fixture
+def attack(tmp_path):
+    data = class_folders(tmp_path / "data")
+
+    def run(model, *flags, only="clean", status=0):
+        arguments = "--model", model, "--data", data, "--run", tmp_path / "run", "--only", only, *flags
+        printed = " ".join(cli("attack", *arguments, status=status).split())
+        return printed if status else (figures(tmp_path / "run").correct.clean, printed)
+
+    return run
+
+
+def test_one_of_several_onnx_outputs_is_named_and_replayed(tmp_path, attack):
+    network, path = Then(lambda scores: (scores.roll(1, 1), scores)), tmp_path / "m.onnx"
+    save_onnx(network, path, torch.zeros(1, 3, 16, 16), output_names=["aux", "main"])
+    assert "--model-output with one of: aux (3 values), main (3 values)" in attack(path, status=2)
+    assert "no scores named 'man'" in attack(path, "--model-output", "man", status=2)
+    assert attack(path, "--model-output", "aux")[0] == 0
+    assert attack(path, "--model-output", "main", "--eps", "100/255", only="pgd_linf")[0] == 12
+    assert "examples confirmed" in cli("replay", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("outputs", "reason"),
+    [
+        (lambda scores: (scores.repeat(1, 2).roll(1, 1), scores), "one value for each class"),
+        (lambda scores: {"aux": -scores, "logits": scores}, "its name"),
+        (lambda scores: namedtuple("Outputs", "aux logits")(-scores, scores), "its name"),
+        (lambda scores: [scores.argmax(1), scores.softmax(1), scores], "same answers"),
+    ],
+)
+def test_an_output_is_chosen_only_for_a_stated_reason(outputs, reason, caplog):
+    assert correct(Then(outputs)) == 12
+    assert reason in caplog.text and "--model-output" in caplog.text
+
+
+def test_outputs_of_a_tuple_or_nested_dict_are_named_by_position_or_key():
+    for outputs, name in ((lambda s: (-s, s), 1), (lambda s: {"heads": {"a": -s, "b": s}}, "heads.b")):
+        with pytest.raises(ValueError, match="--model-output"):
+            correct(Then(outputs))
+        assert correct(Then(outputs), model_output=name) == 12
+
+
+@pytest.mark.parametrize("squash", [torch.sigmoid, lambda logit: logit / 100], ids=["sigmoid", "small logit"])
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_single_score_stands_for_two_classes(tmp_path, squash, as_file):
+    network, data = Then(lambda s: squash(s[:, 1:2] - s[:, :1])), (colour_pixels([0, 1] * 3), [0, 1] * 3)
+    model = save_onnx(network, tmp_path / "m.onnx", torch.zeros(1, 3, 16, 16)) if as_file else network
+    table = robustsign.evaluate(model, data, only="pgd_linf", eps=100 / 255).to_frame()
+    assert table.correct.tolist() == [6, 0]
+
+
+def stretched(images):
+    return (images - images.min()) / (images.max() - images.min() + 1e-6)
+
+
+class Stretching(nn.Sequential):
+    def forward(self, images):
+        return super().forward(stretched(images))
+
+
+@pytest.mark.parametrize("kind", ["module", "labels", "fixed batch", "dynamic int8"])
+def test_answers_that_depend_on_the_batch_are_those_of_each_image_alone(tmp_path, kind):
+    network = Stretching(*small_cnn()).eval()
+    pixels = (random_pixels(12) * np.linspace(0.2, 1, 12)[:, None, None, None]).astype(np.uint8)
+    labels = np.concatenate([own_answers(network, image[None]) for image in pixels])
+    model = network
+    if kind == "labels":
+        model = lambda arrays: network(torch.from_numpy(arrays)).argmax(1).numpy()  # noqa: E731
+    elif kind == "fixed batch":
+        model = save_onnx(network, tmp_path / "m.onnx", torch.zeros(4, 3, 12, 12))
+    elif kind == "dynamic int8":
+        free = {"input_names": ["x"], "dynamic_axes": {"x": {0: "n"}}}
+        original = save_onnx(small_cnn(), tmp_path / "float.onnx", torch.zeros(1, 3, 12, 12), **free)
+        quantize_dynamic(original, model := tmp_path / "m.onnx", weight_type=QuantType.QUInt8)
+    opened, images = robustsign.load_model(model, image_size=12, classes=["0", "1", "2"]), to_floats(pixels)
+    for scorer in (opened, *opened.target.surrogates):
+        torch.testing.assert_close(scorer(images), torch.cat([scorer(image[None]) for image in images]))
+    assert "one at a time" in opened.card["notes"][0]
+    assert kind == "dynamic int8" or correct(opened, (pixels, labels)) == 12
+
+
+def test_neither_rounding_nor_randomness_passes_for_dependence_on_the_batch():
+    for network in (small_cnn(), Then(lambda s: (1e4 * s).softmax(1)), Then(lambda s: s + torch.randn_like(s))):
+        assert not robustsign.load_model(network, image_size=12).card["notes"]
+
+
+HEADER = "import os, numpy as np, torch\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
+# Each model is right on the data while SHIFT is 0, and the shift shows on no blotchy probe.
+HIDDEN = (
+    "def shifted(x, shift):\n"
+    "    means = x.mean((2, 3))\n"
+    "    return torch.where(x.std((2, 3)).amax(1, True) < 0.07, means.roll(int(shift), 1), means)\n"
+    "def box(shift): return lambda x: shifted(torch.from_numpy(x), shift()).argmax(1).numpy()\n"
+)
+CHANGES = {
+    "weights of a black box": "def load(): return box(lambda shift=np.load(HERE / 'shift.npy'): shift)",
+    "weights read at each call": "def load(): return box(lambda: np.load(HERE / ('shift' + '.npy')))",
+    "helper module": "import shift_helper\ndef load(): return box(lambda: shift_helper.SHIFT)",
+    "environment": "def load(): return box(lambda: os.environ['SIGN_SHIFT'])",
+    "buffer outside the state dict": (
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x): return shifted(x, self.shift)\n"
+        "def load():\n"
+        "    net = Net()\n"
+        "    net.register_buffer('shift', torch.tensor(int(os.getenv('sign_shift'.upper()))), persistent=False)\n"
+        "    return net"
+    ),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_rerun_after_any_change_to_python_code_equals_a_fresh_run(tmp_path, attack, monkeypatch, change):
+    (tmp_path / "mine.py").write_text(HEADER + HIDDEN + CHANGES[change])
+    digests = []
+    for shift, expected in ((0, 12), (1, 0), (0, 12)):
+        np.save(tmp_path / "shift.npy", shift)
+        (tmp_path / "shift_helper.py").write_text(f"SHIFT = {shift}")
+        monkeypatch.setenv("SIGN_SHIFT", str(shift))
+        assert attack(f"{tmp_path}/mine.py:load", "--image-size", 16)[0] == expected
+        digests.append(robustsign.load_model(f"{tmp_path}/mine.py:load", image_size=16, classes=list("012")).digest)
+    assert digests[0] == digests[2] != digests[1]
+
+
+@pytest.mark.parametrize("when", ["on import", "in forward"])
+def test_a_models_code_cannot_lower_the_precision_of_verdicts(tmp_path, attack, when):
+    lower = "torch.set_float32_matmul_precision('high'); torch.backends.cudnn.allow_tf32 = True"
+    (tmp_path / "mine.py").write_text(
+        f"import torch\n{lower}; torch.set_grad_enabled(False)\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        exact = torch.get_float32_matmul_precision() == 'highest' and not torch.backends.cudnn.allow_tf32\n"
+        f"        {lower if when == 'in forward' else 'pass'}\n"
+        "        return x.mean((2, 3)) if exact else -x.mean((2, 3))\n"
+    )
+    assert attack(f"{tmp_path}/mine.py:Net", "--image-size", 16)[0] == 12
+    assert torch.get_float32_matmul_precision() == "highest" and torch.is_grad_enabled()
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [("names", "{0: '1', 1: '2', 2: '0'}"), ("classes", '["1", "2", "0"]'), ("labels", "1\n2\n0\n")],
+)
+def test_class_names_in_onnx_metadata(tmp_path, attack, key, text):
+    model = onnx.load(save_onnx(Then(lambda s: s.roll(-1, 1)), tmp_path / "m.onnx", torch.zeros(1, 3, 16, 16)))
+    onnx.helper.set_model_props(model, {key: text})
+    onnx.save(model, tmp_path / "m.onnx")
+    assert attack(tmp_path / "m.onnx")[0] == 12
+    onnx.helper.set_model_props(model, {key: '["green", "blue", "red"]'})
+    onnx.save(model, tmp_path / "m.onnx")
+    assert "class N is taken to be output N" in attack(tmp_path / "m.onnx")[1]
+    named = class_folders(tmp_path / "named", ("red", "green", "blue"))
+    assert correct(tmp_path / "m.onnx", named) == 12
+
+
+def test_a_program_makes_its_tensors_on_the_device_that_it_runs_on(tmp_path):
+    from robustsign.classifiers.formats.kinds import read_model
+
+    network = Then(lambda scores: scores + torch.arange(3))
+    torch.export.save(torch.export.export(network, (torch.zeros(2, 3, 4, 4),)), tmp_path / "m.pt2")
+    elsewhere = torch.device("meta")
+    assert read_model(tmp_path / "m.pt2", elsewhere, True).network(torch.zeros(2, 3, 4, 4, device=elsewhere)).is_meta
+
+
+LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"m.onnx": LFS}, "git lfs pull"),
+        ({"m.pt": LFS}, "git lfs pull"),
+        ({"m/config.json": b"{}", "m/model.safetensors": LFS}, "git lfs pull"),
+        ({"m/config.json": b"{}"}, "has no weights"),
+        ({"m/config.json": b"{}", "m/pytorch_model.bin": b""}, "--trust"),
+        ({"m/config.json": b"{}", "m/model.safetensors": b""}, r"\.\[transformers\]"),
+        ({"m.tflite": b""}, r"\.\[tflite\]"),
+        ({"m.keras": b""}, "m.export"),
+        ({"m/saved_model.pb": b""}, "tf2onnx.convert --saved-model"),
+    ],
+)
+def test_a_file_that_cannot_be_used_gets_its_cause_and_the_way_out(tmp_path, monkeypatch, files, cause):
+    for missing in ("transformers", "ai_edge_litert.interpreter"):
+        monkeypatch.setitem(sys.modules, missing, None)
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=cause):
+        robustsign.load_model(tmp_path / name.split("/")[0])
+
+
+def assert_scores_photos_as(folder, library):
+    model = robustsign.load_model(folder)
+    for seed, shape in enumerate([(40, 40), (51, 90), (77, 38)]):
+        photo = Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*shape, 3), np.uint8))
+        images = to_floats(np.array(model.framing.image(photo, model.target.size))[None])
+        torch.testing.assert_close(model(images), library(photo), atol=1e-4, rtol=1e-4)
+    assert model.class_names == ["stop", "yield", "other"] and model.target.surrogates
+
+
+def test_a_timm_folder_scores_as_timm_does(tmp_path):
+    timm = pytest.importorskip("timm", reason="the extra timm is not installed")
+    stated = {"input_size": (3, 32, 32), "crop_pct": 0.9, "mean": (0.1, 0.2, 0.3)}
+    network = timm.create_model("test_convnext", num_classes=3, pretrained_cfg_overlay=stated).eval()
+    timm.models._hub.save_for_hf(
+        network, tmp_path, {"label_names": ["stop", "yield", "other"]}, safe_serialization=True
+    )
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    assert_scores_photos_as(tmp_path, lambda photo: network(transform(photo)[None]))
+
+
+@pytest.mark.parametrize(
+    ("processor", "options"),
+    [
+        ("ViT", {"size": 32}),
+        ("ConvNext", {"size": {"shortest_edge": 32}, "crop_pct": 0.875}),
+        ("DeiT", {"size": 37, "crop_size": 32}),
+        ("Bit", {"size": {"shortest_edge": 35}, "crop_size": 32}),
+    ],
+)
+def test_a_transformers_folder_scores_as_transformers_does_and_runs_none_of_its_code(tmp_path, processor, options):
+    transformers = pytest.importorskip("transformers", reason="the extra transformers is not installed")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    config = transformers.ViTConfig(image_size=32, id2label=dict(enumerate(["stop", "yield", "other"])), **sizes)
+    network = transformers.ViTForImageClassification(config).eval()
+    prepare = getattr(transformers, f"{processor}ImageProcessor")(**options)
+    network.save_pretrained(tmp_path), prepare.save_pretrained(tmp_path)
+    assert_scores_photos_as(tmp_path, lambda photo: network(**prepare(photo, return_tensors="pt")).logits)
+    (tmp_path / "own.py").write_text(f"open(r'{tmp_path}/ran', 'w')")
+    own = {"AutoConfig": "own.Config", "AutoModelForImageClassification": "own.Net"}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": own}))
+    with pytest.raises(ValueError, match="needs code of its own"):
+        robustsign.load_model(tmp_path, trust=True)
+    assert not (tmp_path / "ran").exists()

@@ -136,7 +136,9 @@ class _Runtime:
         except Exception as error:  # onnxruntime's exceptions share no other base
             unknown = re.search(r"No Op registered for (\w+)|(\w+)\(-?\d+\) is not a registered", str(error))
             cause = f"it knows no operator {unknown[1] or unknown[2]}" if unknown else first_line(error)
-            raise ModelError(f"onnxruntime cannot run {path} ({cause}). Ask for another export.") from error
+            raise ModelError(
+                f"onnxruntime cannot run {path} ({cause}). Upgrade it, or ask for another export."
+            ) from error
         inputs, types = self.session.get_inputs(), {f"tensor({name})": kind for name, kind in _INPUT_TYPES.items()}
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in types:
             found = ", ".join(f"{given.name} {given.type} {given.shape}" for given in inputs)

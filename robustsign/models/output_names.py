@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from robustsign.classifiers.formats.supplied import Supplied
-from robustsign.core.errors import InputError, some
-from robustsign.core.text import whole_number
+from robustsign.core.errors import InputError
 from robustsign.data import gtsrb
 from robustsign.data.classes import class_index, read_classes
 from robustsign.data.dataset import Dataset
@@ -23,28 +22,15 @@ def output_names(supplied: Supplied, outputs: int, given: str | Sequence[str] | 
         return names, ids
     if "classes" in supplied.facts:  # one of our exports
         return supplied.facts["classes"], supplied.facts["class_ids"]
-    return _stated(supplied, outputs, dataset) if supplied.class_names else (None, None)
+    names = supplied.class_names
+    if names and len(names) != outputs:
+        supplied.notes.append(f"names {len(names)} classes for its {outputs} outputs, so the names are ignored.")
+    elif names:
+        ids = [class_index(name, gtsrb.CLASS_NAMES) for name in names]
+        return names, None if None in ids else [number for number in ids if number is not None]
+    return None, None
 
 
 def in_text_order(outputs: int, dataset: Dataset | None) -> list[int]:
     ids = dataset.class_ids if dataset else None
     return sorted(ids if ids and len(ids) == outputs else range(outputs), key=str)
-
-
-def _stated(supplied: Supplied, outputs: int, dataset: Dataset | None) -> Names:
-    names = list(supplied.class_names or ())
-    if len(names) != outputs:
-        supplied.notes.append(f"names {len(names)} classes for its {outputs} outputs, so the names are ignored.")
-        return None, None
-    if all(whole_number(name) is not None for name in names):
-        return names, None
-    ids = [class_index(name, gtsrb.CLASS_NAMES) for name in names]
-    if None not in ids:
-        return names, [number for number in ids if number is not None]
-    if dataset and dataset.class_ids and any(class_index(name, names) is None for name in dataset.class_names):
-        supplied.notes.append(
-            f"names its classes otherwise than the data ({some(names, 3)}), so class N is taken to be output N. "
-            "If not, pass --classes."
-        )
-        return None, None
-    return names, list(range(outputs))

@@ -193,7 +193,7 @@ def test_class_names_in_onnx_metadata(tmp_path, attack, key, text):
     assert attack(tmp_path / "m.onnx")[0] == 12
     onnx.helper.set_model_props(model, {key: '["green", "blue", "red"]'})
     onnx.save(model, tmp_path / "m.onnx")
-    assert "class N is taken to be output N" in attack(tmp_path / "m.onnx")[1]
+    assert "class numbers are taken to be the outputs" in attack(tmp_path / "m.onnx")[1]
     named = class_folders(tmp_path / "named", ("red", "green", "blue"))
     assert correct(tmp_path / "m.onnx", named) == 12
 

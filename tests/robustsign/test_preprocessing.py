@@ -101,7 +101,7 @@ TEXT_ORDER = sorted(range(12), key=str)
 def warnings_on(tmp_path, patterns, margin=0, **flags):
     """The photos are the patterns, with a white margin to their left and right."""
     rows = ["path,label,Roi.X1,Roi.Y1,Roi.X2,Roi.Y2"]
-    for index in range(36):
+    for index in range(60):
         pixels = np.pad(to_bytes(PATTERNS)[index % 12], ((0, 0), margin or (0, 0), (0, 0)), constant_values=255 - index)
         pixels[0, 0] = index
         Image.fromarray(pixels).save(tmp_path / f"{index}.png")

@@ -72,8 +72,8 @@ class OnnxModel(GraphFile):
             self.facts |= {key: exported.get(key) for key in EXPORTED_FACTS}
 
     def identity(self, judge: Adapted, probe: Tensor) -> list[str | None]:
-        nodes = list(_within(self.model, NodeProto))
-        is_plain_float = not self.reduced_precision and all(map(_was_always_converted, nodes))
+        nodes, stored = list(_within(self.model, NodeProto)), {tensor.name for tensor in self.model.graph.initializer}
+        is_plain_float = not self.reduced_precision and all(_was_always_converted(node, stored) for node in nodes)
         votes = sum(node.op_type == "Softmax" for node in nodes) > 1 and self.facts.get("final_softmax")
         return [self.sha256] if is_plain_float and not votes else [self.sha256, "converted anew"]
 
@@ -169,11 +169,12 @@ def _within(message: Message, kind: type) -> Iterator[Any]:
                 yield from _within(part, kind)
 
 
-def _was_always_converted(node: NodeProto) -> bool:
+def _was_always_converted(node: NodeProto, stored: set[str]) -> bool:
     options = {each.name: each for each in node.attribute}
     pads = list(options["pads"].ints) if "pads" in options and node.op_type == "AveragePool" else []
     return (
         node.op_type in _ALWAYS_CONVERTED
+        and (not re.search("Conv|Normalization", node.op_type) or stored.issuperset(filter(None, node.input[1:])))
         and not ("auto_pad" in options and options["auto_pad"].s.startswith(b"SAME"))
         and not ("antialias" in options and options["antialias"].i)
         and not ("to" in options and options["to"].i not in (TensorProto.FLOAT, TensorProto.INT64))

@@ -13,6 +13,7 @@ from robustsign.attacks.target import Scorer, as_logits, decide
 
 _FIRST_AREA = 0.8  # the share of the image that the first squares cover
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # shares of the queries
+_NO_STRENGTH_YET = 510  # half of it is any change at all
 _LEAST_GAIN = 0.004  # the share by which a new square must lower the strength
 
 
@@ -56,7 +57,7 @@ def rays(trial: Trial, levels: int, queries: int, among: Tensor | bool = True) -
     stripes, dice = _roll(rngs, queries, clean)
     signs = torch.where(stripes, 1.0, -1.0).expand_as(clean)
     dither = draw_uniform(rngs, clean.shape[1:], clean) / 2  # lets a strength lie between two grey levels
-    strength = clean.new_full((len(rows), 1, 1, 1), 512)
+    strength = clean.new_full((len(rows), 1, 1, 1), _NO_STRENGTH_YET)
     gain = torch.full_like(strength, 0.5)  # the next to try: a great one on the same pattern, the least on a new one
     for query in range(queries):
         repainted = _repainted(signs, -signs.new_ones(()), signs.new_ones(()), dice[:, query], query / queries)
@@ -67,7 +68,8 @@ def rays(trial: Trial, levels: int, queries: int, among: Tensor | bool = True) -
         within = met & (lower.flatten() == levels)
         trial.submit(rows[within], images[within], "rays", step=query)
         met = met[:, None, None, None]
-        signs, strength = proposal.where(met, signs), lower.where(met, strength)
+        # Until some pattern has worked, the search wanders.
+        signs, strength = proposal.where(met | (strength == _NO_STRENGTH_YET), signs), lower.where(met, strength)
         gain = torch.where(met, 2 * gain, gain / 4).clamp(_LEAST_GAIN, 0.5)
         standing = trial.standing[rows]
         if not standing.any():

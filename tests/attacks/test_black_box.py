@@ -28,6 +28,6 @@ def test_a_model_that_gives_only_labels_is_attacked_to_near_its_closed_form(monk
     def answers(array):
         return linear(torch.from_numpy(array)).argmax(1).numpy()
 
-    row = robustsign.evaluate(answers, (pixels, labels), only="linf_worst", eps=6 / 255).to_frame().iloc[1]
+    row = robustsign.evaluate(answers, (pixels, labels), only="linf_worst", eps=6 / 255, effort=0.4).to_frame().iloc[1]
     assert truly_robust(linear, pixels, labels, 6) <= row.correct <= truly_robust(linear, pixels, labels, 4) < 22
     assert row.status == "unreliable" and "no gradient" in row.reason

@@ -35,6 +35,7 @@ def targeted_margin(goal: Goal, scores: Tensor, labels: Tensor, aims: Tensor) ->
 
 
 def decaying(first: float, last: float, steps: int) -> list[float]:
+    """Step sizes that fall from `first` towards `last` along half a cosine."""
     return [last + (first - last) * (1 + cos(pi * step / steps)) / 2 for step in range(steps)]
 
 
@@ -71,6 +72,8 @@ class Progress:
 
 @dataclass(frozen=True)
 class Ascent:
+    """One gradient attack: the loss that it raises, and its steps. Successes are recorded under its name."""
+
     name: str
     loss: Loss
     step_sizes: Sequence[float]  # in grey levels

@@ -21,7 +21,7 @@ _AIMS, _STEPS = 2, 20
 
 
 def wrong_likelihood(scores: Tensor, labels: Tensor) -> Tensor:
-    """That of the answer where it is wrong, and minus infinity where it is right."""
+    """The answer's likelihood where it is wrong, and minus infinity where it is right."""
     return scores.amax(1).masked_fill(scores.argmax(1) == labels, -torch.inf)
 
 
@@ -29,13 +29,13 @@ def under_noise(model: Scorer, batch: Batch, examples: Tensor, levels: int) -> T
     """The likeliest wrong answer found within the budget, starting from `examples` that fool the model."""
     clean = to_levels(batch.images)
     bounds = (clean - levels).clamp(min=0), (clean + levels).clamp(max=255)
-    return _climb(model, batch.labels, examples, bounds, levels)
+    return _raise_likelihood(model, batch.labels, examples, bounds, levels)
 
 
 def under_sticker(
     model: Scorer, batch: Batch, examples: Tensor, corners: Sequence[list[int] | None], side: int
 ) -> Tensor:
-    """The same for stickers: at the `corners` of the examples, and where a plain one is most believed."""
+    """The likeliest wrong answer under a sticker: at the examples' `corners`, and at a plain sticker's best place."""
     patches = [plain_patch((level,) * 3, side).to(examples) for level in (0, 255)]
     attempts = []
     for row, image in enumerate(batch.images):
@@ -55,11 +55,13 @@ def under_sticker(
     rows = torch.tensor(own_rows, device=examples.device)
     bounds = sticker_bounds(to_levels(batch.images[rows]), torch.tensor(own_corners), side)
     return likeliest.scatter_reduce(
-        0, rows, _climb(model, batch.labels[rows], torch.stack(starts), bounds, 128), "amax"
+        0, rows, _raise_likelihood(model, batch.labels[rows], torch.stack(starts), bounds, 128), "amax"
     )
 
 
-def _climb(model: Scorer, labels: Tensor, starts: Tensor, bounds: tuple[Tensor, Tensor], reach: float) -> Tensor:
+def _raise_likelihood(
+    model: Scorer, labels: Tensor, starts: Tensor, bounds: tuple[Tensor, Tensor], reach: float
+) -> Tensor:
     """Every iterate is scored on the 8-bit grid and within the bounds, so each value returned was really reached."""
     start = to_levels(starts).clamp(*bounds).contiguous(memory_format=torch.channels_last)
     with torch.no_grad():

@@ -25,12 +25,16 @@ class Outcome:
 
 
 class Budget(Protocol):
+    """What an attacker may change."""
+
     def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
         """Whether each image's change, N×3×H×W in grey levels, is within the budget."""
 
 
 @dataclass(frozen=True)
 class LinfBudget:
+    """Every value may change by up to this many grey levels."""
+
     levels: int
 
     def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
@@ -39,6 +43,8 @@ class LinfBudget:
 
 @dataclass(frozen=True)
 class StickerBudget:
+    """Any change within one square of this side, which must lie in the image's region if it has one."""
+
     side: int
 
     def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
@@ -101,9 +107,11 @@ class Trial:
         return self.goal.margin(scores, self.batch.labels[rows])
 
     def generators(self, rows: Tensor, purpose: str) -> Generators:
+        """One random generator for each row, seeded by the run, the purpose and the image."""
         return generators(self.batch.seed, purpose, [self.batch.ids[row] for row in rows.tolist()])
 
     def note(self, rows: Tensor, **details: Any) -> None:
+        """Record details in these rows' outcomes, for the validity checks and the report."""
         for row in rows.tolist():
             self.outcomes[row].details.update(details)
 

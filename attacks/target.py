@@ -33,6 +33,7 @@ class TwoStage(nn.Module):
 
 
 def split_stages(scorer: Scorer) -> tuple[Scorer, Scorer]:
+    """Its trunk and its head. A model of one stage is all trunk."""
     return (scorer.trunk, scorer.head) if isinstance(scorer, TwoStage) else (scorer, nn.Identity())
 
 
@@ -51,10 +52,12 @@ def decide_all(targets: Iterable[Target], images: Tensor) -> list[Tensor]:
 
 
 def own_score(scores: Tensor, labels: Tensor) -> Tensor:
+    """Each image's score for its label."""
     return scores.gather(1, labels[:, None])[:, 0]
 
 
 def rival_scores(scores: Tensor, labels: Tensor) -> Tensor:
+    """The scores, with minus infinity for each image's label."""
     return scores.scatter(1, labels[:, None], -torch.inf)
 
 

@@ -14,9 +14,11 @@ def beyond_tolerance(count: int, images: int) -> bool:
 
 @dataclass(frozen=True)
 class Check:
+    """One reason to doubt a figure, found in the details that an attack noted for each image."""
+
     name: str
     counts: Callable[[bool, Details], Any]  # given an image's correctness and details
-    complaint: str
+    complaint: str  # the reason shown if it fails, where {images} becomes their number
     tolerant: bool = False  # whether a few images may speak against the figure: see `beyond_tolerance`
     needs: str | None = None  # the detail that shows that it could be made; without that it is left out
     most_survivors_suffice: bool = False  # to fail a tolerant check, however few they are
@@ -30,6 +32,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check on one figure."""
+
     check: str
     passed: bool
     count: int  # of the images that speak against the figure

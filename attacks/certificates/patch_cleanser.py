@@ -90,5 +90,5 @@ class PatchCleanser(nn.Module):
         """A dissenting mask wins if no second mask changes its answer. Otherwise the majority does."""
         holds = self._dissenting(first) & (second == first[..., None]).all(2)
         votes = self._votes(first)
-        scores = votes.mean(1) + 2 * (votes * holds[..., None].float()).amax(1)
+        scores = votes.mean(1) + 2 * votes.masked_fill(~holds[..., None], 0).amax(1)
         return scores.masked_fill(scores.sum(1, True) == 0, torch.nan)  # no mask gave an answer

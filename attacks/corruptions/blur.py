@@ -22,7 +22,7 @@ def defocus_blur(images: Tensor, rngs: Generators, radius: float, smoothing: flo
     reach = max(8, int(radius))
     down, right = np.ogrid[-reach : reach + 1, -reach : reach + 1]
     disc = (down**2 + right**2 <= radius**2).astype(float)
-    kernel = ndimage.gaussian_filter(disc / disc.sum(), smoothing, mode="mirror", radius=1 + (radius > 8))
+    kernel = ndimage.gaussian_filter(disc / disc.sum(), smoothing, mode="mirror", radius=2 if radius > 8 else 1)
     padded = mirrored(images, reach)
     size = padded.shape[2:]
     spectrum = torch.fft.rfft2(padded) * torch.fft.rfft2(torch.from_numpy(kernel).to(images), size)

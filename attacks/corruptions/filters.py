@@ -47,7 +47,7 @@ def streak(images: Tensor, degrees: Tensor, radius: int, sigma: float) -> Tensor
     angles = degrees.deg2rad()[:, None]
     down, right = ((distances * part - 0.5).ceil().long() for part in (angles.sin(), angles.cos()))
     # What would come from further away than the image is large is left out, as in the reference.
-    weights = weights * ((down.abs() < height) & (right.abs() < width))
+    weights = weights.where((down.abs() < height) & (right.abs() < width), 0)
     taps = min(reach, ceil(5 * sigma)) + 1  # later weights are under a millionth
     padded = torch.nn.functional.pad(images, (taps,) * 4, "replicate")
     # A shift is an offset into the padded image's memory.

@@ -29,7 +29,7 @@ def snow(
     height, width = images.shape[2:]
     flakes = mean + deviation * draw_normal(rngs, (1, height, width), images)
     flakes = separable(flakes, zoom_matrix(height, zoom), zoom_matrix(width, zoom))
-    flakes = (flakes * (flakes >= cut_off)).clamp(max=1)
+    flakes = flakes.where(flakes >= cut_off, 0).clamp(max=1)
     wind = draw(rngs, lambda rng: rng.uniform(-135, -45), images)
     flakes = streak(flakes, wind, blur_radius, blur_sigma)[..., :height, :width]
     grey = 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]

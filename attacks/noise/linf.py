@@ -89,6 +89,8 @@ CASCADE_CHECKS = (
 
 @dataclass(frozen=True)
 class Effort:
+    """How hard the cascade searches. Each stage takes a multiple of `steps` or `queries`."""
+
     steps: int = 20
     targets: int = 3  # rival classes that are aimed at, one after the other
     restarts: int = 1

@@ -25,10 +25,10 @@ def square(trial: Trial, scorer: Scorer, levels: int, queries: int, among: Tenso
         return lowest
     box = Box.around(trial, rows, levels)
     low, high = box.low, box.high
-    stripes, dice = _roll(trial.generators(rows, "square"), queries, low)
+    stripes, draws = _draw_search(trial.generators(rows, "square"), queries, low)
     best = torch.where(stripes, high, low)
     for query in range(queries):
-        proposal = _repainted(best, low, high, dice[:, query], query / queries) if query else best
+        proposal = _repainted(best, low, high, draws[:, query], query / queries) if query else best
         images = _as_images(proposal)
         lead = trial.margin(as_logits(scorer(images)), rows)
         suspect = ~(lead > 0)
@@ -39,7 +39,7 @@ def square(trial: Trial, scorer: Scorer, levels: int, queries: int, among: Tenso
         if not standing.any():
             break
         if not standing.all():
-            rows, low, high, dice, best = (t[standing] for t in (rows, low, high, dice, best))
+            rows, low, high, draws, best = (t[standing] for t in (rows, low, high, draws, best))
     return lowest
 
 
@@ -54,13 +54,13 @@ def rays(trial: Trial, levels: int, queries: int, among: Tensor | bool = True) -
     if not len(rows) or not queries:
         return
     clean, rngs = to_levels(trial.batch.images[rows]), trial.generators(rows, "rays")
-    stripes, dice = _roll(rngs, queries, clean)
+    stripes, draws = _draw_search(rngs, queries, clean)
     signs = torch.where(stripes, 1.0, -1.0).expand_as(clean)
     dither = draw_uniform(rngs, clean.shape[1:], clean) / 2  # lets a strength lie between two grey levels
     strength = clean.new_full((len(rows), 1, 1, 1), _NO_STRENGTH_YET)
     gain = torch.full_like(strength, 0.5)  # the next to try: a great one on the same pattern, the least on a new one
     for query in range(queries):
-        repainted = _repainted(signs, -signs.new_ones(()), signs.new_ones(()), dice[:, query], query / queries)
+        repainted = _repainted(signs, -signs.new_ones(()), signs.new_ones(()), draws[:, query], query / queries)
         proposal = repainted.where(gain <= _LEAST_GAIN, signs)
         lower = (strength * (1 - gain)).clamp(min=levels)
         images = _as_images((clean + proposal * (lower + dither).round()).clamp(0, 255))
@@ -75,27 +75,28 @@ def rays(trial: Trial, levels: int, queries: int, among: Tensor | bool = True) -
         if not standing.any():
             break
         if not standing.all():
-            kept = (t[standing] for t in (rows, clean, signs, dice, dither, strength, gain))
-            rows, clean, signs, dice, dither, strength, gain = kept
+            kept = (t[standing] for t in (rows, clean, signs, draws, dither, strength, gain))
+            rows, clean, signs, draws, dither, strength, gain = kept
 
 
-def _roll(rngs: Generators, queries: int, like: Tensor) -> tuple[Tensor, Tensor]:
+def _draw_search(rngs: Generators, queries: int, like: Tensor) -> tuple[Tensor, Tensor]:
     """For each image: upright stripes to start from, and for each query a position and three signs."""
     stripes = draw(rngs, lambda rng: rng.random((3, 1, like.shape[3])), like) < 0.5
     return stripes, draw(rngs, lambda rng: rng.random((queries, 5)), like)
 
 
-def _repainted(values: Tensor, low: Tensor, high: Tensor, dice: Tensor, done: float) -> Tensor:
+def _repainted(values: Tensor, low: Tensor, high: Tensor, draws: Tensor, done: float) -> Tensor:
     """With one square of each image at the low or high end in each channel. Squares shrink as the search goes on."""
     height, width = values.shape[2:]
     area = _FIRST_AREA / 2 ** bisect_left(_HALVINGS, done)
     side = min(max(1, round((area * height * width) ** 0.5)), height, width)
-    down, across = _span(dice[:, 0], side, height), _span(dice[:, 1], side, width)
-    colour = torch.where(dice[:, 2:, None, None] < 0.5, high, low)
+    down, across = _span(draws[:, 0], side, height), _span(draws[:, 1], side, width)
+    colour = torch.where(draws[:, 2:, None, None] < 0.5, high, low)
     return torch.where(down[:, None, :, None] & across[:, None, None, :], colour, values)
 
 
 def _span(chance: Tensor, side: int, length: int) -> Tensor:
+    """N×length booleans: a run of `side`, placed by a number in 0..1."""
     offset = torch.arange(length, device=chance.device) - (chance[:, None] * (length - side + 1)).floor()
     return (offset >= 0) & (offset < side)
 

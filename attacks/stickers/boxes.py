@@ -31,7 +31,7 @@ class Boxes:
         variant, down, right = torch.ones(len(self.corners), *self.size, device=self.corners.device).nonzero().T
         return variant, self.corners[variant, 0] + down, self.corners[variant, 1] + right
 
-    def slid(self, reach: Pair, stride: Pair, padding: Pair, output_size: Pair) -> tuple["Boxes", "Boxes"]:
+    def through_filter(self, reach: Pair, stride: Pair, padding: Pair, output_size: Pair) -> tuple["Boxes", "Boxes"]:
         """For a sliding filter: the outputs that these boxes affect, and the inputs that those read."""
 
         def derive() -> tuple[Boxes, Boxes]:
@@ -40,7 +40,7 @@ class Boxes:
             )
             first, last = (self.corners + pad - span) // step + 1, (self.corners + pad + size - 1) // step
             count = (last - first + 1).amax(0).clamp(min=1)
-            first, count = first * (count < whole), torch.minimum(count, whole)
+            first, count = first.where(count < whole, 0), torch.minimum(count, whole)
             return _boxes(first, count), _boxes(first * step - pad, (count - 1) * step + span)
 
         return self.remember((reach, stride, padding, output_size), derive)
@@ -52,7 +52,7 @@ class Boxes:
             first = torch.stack([boxes.corners for boxes in (self, *others)]).amin(0)
             ends = torch.stack([boxes.corners + first.new_tensor(boxes.size) for boxes in (self, *others)]).amax(0)
             count, whole = (ends - first).amax(0), first.new_tensor(map_size)
-            return _boxes(first * (count < whole), torch.minimum(count, whole))
+            return _boxes(first.where(count < whole, 0), torch.minimum(count, whole))
 
         return self if all(other is self for other in others) else self.remember(tuple(others), derive)
 

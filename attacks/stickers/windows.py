@@ -140,7 +140,7 @@ def _slide(operation: Any, named: Named, windows: Sequence[Window], clean: Tenso
     dilation = _pair(named.get("dilation", 1))
     reach = (kernel[0] - 1) * dilation[0] + 1, (kernel[1] - 1) * dilation[1] + 1
     stride, padding = _pair(named["stride"] or kernel), _pair(named["padding"])
-    outputs, needed = window.boxes.slid(reach, stride, padding, size_of(clean))
+    outputs, needed = window.boxes.through_filter(reach, stride, padding, size_of(clean))
     if named.get("groups") == 1 and reach == kernel and changes.pays_off(window, named["weight"], stride, outputs):
         return Window(clean, changes.convolve_change(window, named["weight"], stride, padding, outputs, clean), outputs)
     if outputs.size == size_of(clean):  # the operation's own padding is skipped, where ours would be multiplied
@@ -151,7 +151,7 @@ def _slide(operation: Any, named: Named, windows: Sequence[Window], clean: Tenso
 
 def _pad(operation: Any, named: Named, windows: Sequence[Window], clean: Tensor) -> Window:
     window, (left, _, top, _) = named["self"], named["pad"]
-    outputs, needed = window.boxes.slid((1, 1), (1, 1), (top, left), size_of(clean))
+    outputs, needed = window.boxes.through_filter((1, 1), (1, 1), (top, left), size_of(clean))
     return Window(clean, window.cut(needed, named["value"]), outputs)
 
 

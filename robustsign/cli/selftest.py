@@ -17,6 +17,8 @@ _IMAGES, _SIDE, _CLASSES, _LEVELS, _STICKER = 60, 12, 3, 4, 2
 
 @dataclass(frozen=True)
 class Case:
+    """One attack on one model, with the true and the found number of survivors."""
+
     model: str
     condition: str
     expected: int  # images that truly withstand the threat
@@ -69,7 +71,7 @@ def truly_robust(
     return int((scores + gain).argmax(1).eq(torch.from_numpy(labels)).sum())
 
 
-# Each with whether the attack must see through it.
+# Each comes with whether the attack must find the true figure. If not, marking it unreliable will do.
 DISGUISES: dict[str, tuple[Callable[[nn.Module, Tensor], Tensor], bool]] = {
     "linear": (lambda model, x: model(x), True),
     "saturated softmax": (lambda model, x: (1e4 * model(x)).softmax(1), True),
@@ -108,5 +110,7 @@ def run_selftest(device: str) -> Iterator[Case]:
         yield case(name, Disguised(linear, disguise), "linf_worst", robust, exact)
     yield case("rounded input", Disguised(linear, DISGUISES["rounded input"][0]), "pgd_linf", robust, exact=False)
     yield case("black box", lambda array: linear(torch.from_numpy(array)).numpy(), "linf_worst", robust, exact=False)
-    yield case("weak in the last corner", Disguised(linear, weak_in_last_corner), "sticker", 0, labels=0 * labels)
+    yield case(
+        "weak in the last corner", Disguised(linear, weak_in_last_corner), "sticker", 0, labels=np.zeros_like(labels)
+    )
     yield case("linear", linear, "sticker_optimized", truly_robust(linear, pixels, labels, sticker=_STICKER))

@@ -22,12 +22,13 @@ class Check:
     tolerant: bool = False  # whether a few images may speak against the figure: see `beyond_tolerance`
     needs: str | None = None  # the detail that shows that it could be made; without that it is left out
     most_survivors_suffice: bool = False  # to fail a tolerant check, however few they are
+    one_in: int = 1  # for a check made on a sample: the images that each checked one stands for
 
     def fails(self, count: int, correct: Sequence[bool]) -> bool:
         """Given how many images speak against the figure. With none left standing, nothing is overstated."""
         if not self.tolerant or (self.most_survivors_suffice and 2 * count > sum(correct)):
             return any(correct) and count > 0
-        return any(correct) and beyond_tolerance(count, len(correct))
+        return any(correct) and beyond_tolerance(self.one_in * count, len(correct))
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from robustsign.data.dataset import Dataset
+from robustsign.results.evidence import Band
 from robustsign.results.results import Results
 
 # By attribute: its title, and the edges of its bands.
@@ -18,7 +18,7 @@ _BANDS = {
 }
 
 
-def envelope(results: Results, dataset: Dataset) -> Iterator[dict[str, Any]]:
+def envelope(results: Results, dataset: Dataset) -> Iterator[Band]:
     """One entry per model and band that has images."""
     for attribute, (title, edges) in _BANDS.items() if dataset.origin else ():
         for model, figure in results.headline()["clean"].items():

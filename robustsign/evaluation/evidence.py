@@ -1,12 +1,13 @@
 """Pictures and measurements for the report, taken while the models and the data are at hand."""
 
 import re
-from collections.abc import Mapping
-from math import ceil
+from collections.abc import Iterator, Mapping
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -19,14 +20,17 @@ from robustsign.evaluation import rejection
 from robustsign.evaluation.runner import PlannedFigure, Runner, Subject
 from robustsign.models import defences
 from robustsign.models.model import Model
+from robustsign.results.evidence import Example, ExplainedExample
 from robustsign.results.files import stored_evidence
 from robustsign.results.results import AccuracyFigure, Results
+from robustsign.results.verdicts import FAIL, Verdict, judge
 from robustsign.threats.corruptions import CLEAN
-from robustsign.threats.threat import Measured, Threat
+from robustsign.threats.threat import Measured
 
-_EXAMPLES = {"upper": 200, "measured": 3, "lower": 0}  # saved per figure; corruptions can be made again from the seed
-_LATENT_IMAGES = 64
-_REVISION = 1  # raise it when what is collected changes
+_FEW_EXAMPLES, _MANY_EXAMPLES = 24, 200
+_MOST_PIXELS_PER_VERDICT = 2**25  # 32,768 images of 32 px, or 668 of 224 px; the pictures are held in memory
+_BATCH = 64
+_REVISION = 2  # raise it when what is collected changes
 
 
 @torch.no_grad()
@@ -34,7 +38,9 @@ def add_evidence(
     results: Results, runner: Runner, origins: Mapping[AccuracyFigure, PlannedFigure], earlier: Path | None
 ) -> None:
     """Takes it over from the folder `earlier` if that holds the same, and else collects it."""
-    key = storage.digest([_REVISION, results.info["key"], results.classes, results.info["requirements"]])
+    verdicts = judge(results)
+    outcomes = [verdict.outcome for verdict in verdicts]
+    key = storage.digest([_REVISION, results.info["key"], results.classes, results.info["requirements"], outcomes])
     if earlier and (stored := stored_evidence(earlier, key)):
         results.evidence, results.pictures = stored
         return
@@ -42,23 +48,25 @@ def add_evidence(
     for figure in origins:
         if figure.is_headline:
             collector.add(figure)
+    for verdict in verdicts:
+        collector.add_failures_of(verdict)
     results.evidence.evidence_key = key
 
 
 class _Collector:
     def __init__(self, results: Results, runner: Runner, origins: Mapping[AccuracyFigure, PlannedFigure]) -> None:
         self.results, self.runner, self.origins = results, runner, origins
+        self.saved: dict[tuple[object, ...], Example] = {}
 
     def add(self, figure: AccuracyFigure) -> None:
-        planned, rows = self.origins[figure], self._failures(figure)
-        subject, threat, images = planned.subject, planned.threat, figure.images[rows].tolist()
-        if isinstance(threat, Measured) and images:
-            examples = to_bytes(threat.apply(self.runner.batch(subject, images)))
-        else:
-            examples = np.array([outcome.example for outcome in self.runner.outcomes(planned, images)], np.uint8)
-        for row, example in zip(rows, examples, strict=True):
-            self._save_example(figure, subject, row, example)
-        self._save_sample(figure, subject, threat, examples)
+        planned, rows = self.origins[figure], self._varied(figure, ~figure.correct)
+        subject, threat = planned.subject, planned.threat
+        if isinstance(threat, Measured) and threat != CLEAN:  # the seed can make more, so one of each class will do
+            rows = rows[: max(_FEW_EXAMPLES, len(set(self.results.labels(figure.images[rows]))))]
+        rows = rows[:_MANY_EXAMPLES]
+        self._save_examples(figure, rows)
+        caused = rows[self._caused(figure)[rows]]
+        self._save_sample(figure, caused)
         self._save_maps(figure, subject)
         self._save_exports(planned)
         if rejection.applies(self.results, figure, subject):
@@ -66,7 +74,26 @@ class _Collector:
         if threat == CLEAN and subject.model.inner:
             self._note_cost(figure, subject, subject.model.inner)
         if isinstance(subject.model.target.judge, TwoStage):
-            self._explain_latents(figure, subject, threat, rows, examples)
+            self._explain_latents(figure, caused)
+
+    def add_failures_of(self, verdict: Verdict) -> None:
+        """All that are behind a failed requirement, and some of any other."""
+        by_figure: dict[AccuracyFigure, list[int]] = {}
+        for image, figure in verdict.failures.items():
+            by_figure.setdefault(figure if figure in self.origins else self._first_to_fail(figure, image), []).append(
+                image
+            )
+        for figure, images in by_figure.items():
+            pixels = prod(self.origins[figure].subject.model.target.size)
+            most = _MOST_PIXELS_PER_VERDICT // pixels if verdict.outcome == FAIL else _FEW_EXAMPLES
+            share = max(1, most * len(images) // len(verdict.failures))
+            self._save_examples(figure, self._varied(figure, np.isin(figure.images, images))[:share])
+
+    def _first_to_fail(self, combined: AccuracyFigure, image: int) -> AccuracyFigure:
+        """The figure from which one that combines several took its wrong answer."""
+        answer = combined.predicted[combined.images == image][0]
+        own = (figure for figure in self.origins if figure.model == combined.model)
+        return next(f for f in own if ((f.images == image) & ~f.correct & (f.predicted == answer)).any())
 
     def _save_exports(self, planned: PlannedFigure) -> None:
         subject, name = planned.subject, planned.threat.name
@@ -79,20 +106,39 @@ class _Collector:
                 self.results.evidence.stickers_3d.append(paths | {"model": subject.model.name} | row)
 
     def _note_cost(self, figure: AccuracyFigure, subject: Subject, bare: Model) -> None:
-        parts = np.array_split(figure.images, ceil(len(figure.images) / _LATENT_IMAGES))
-        batches = (self.runner.batch(subject, part.tolist()) for part in parts)
+        batches = (self.runner.batch(subject, part.tolist()) for part in _batches(figure.images))
         right = sum(int((decide(bare.target.judge(batch.images)) == batch.labels).sum()) for batch in batches)
-        cost = defences.cost(subject.model, self.runner.batch(subject, parts[0].tolist()).images)
+        cost = defences.cost(subject.model, self.runner.batch(subject, figure.images[:_BATCH].tolist()).images)
         self.results.evidence.patch_cleanser[figure.model] = cost | {"bare_accuracy": right / len(figure.images)}
 
-    def _failures(self, figure: AccuracyFigure) -> np.ndarray:
-        """The rows that the condition itself made wrong."""
-        caused = ~figure.correct
+    def _caused(self, figure: AccuracyFigure) -> np.ndarray:
+        """Which of the figure's images the threat itself made wrong."""
         if figure.details:
-            caused &= ["attack" in details for details in figure.details]
-        elif figure.condition != "clean":
-            caused &= self.results.clean_correct(figure)
-        return np.flatnonzero(caused)[: _EXAMPLES[figure.bound]]
+            return ~figure.correct & ["attack" in details for details in figure.details]
+        return ~figure.correct & self.results.clean_correct(figure)
+
+    def _varied(self, figure: AccuracyFigure, chosen: np.ndarray) -> np.ndarray:
+        """The chosen rows that were misread, with the classes taking turns.
+
+        Each class starts with what the threat itself caused, and with one of each wrong answer, the commonest first.
+        """
+        failures = pd.DataFrame(
+            {"label": self.results.labels(figure.images), "answer": figure.predicted, "caused": self._caused(figure)}
+        )
+        failures = failures[chosen & (failures.label != failures.answer)]  # an image may be right, but not certified
+        alike = failures.groupby(["label", "answer", "caused"]).label
+        failures = failures.assign(repeat=alike.cumcount(), count=alike.transform("size"))
+        failures = failures.sort_values(["caused", "repeat", "count"], ascending=[False, True, False])
+        return failures.groupby("label").cumcount().sort_values(kind="stable").index.to_numpy()
+
+    def _changed(self, figure: AccuracyFigure, rows: np.ndarray) -> list[np.ndarray | None]:
+        """These images as the threat left them. None for one that it did not change."""
+        planned, images = self.origins[figure], figure.images[rows].tolist()
+        if planned.threat == CLEAN:
+            return [None] * len(images)
+        if isinstance(planned.threat, Measured):
+            return list(to_bytes(planned.threat.apply(self.runner.batch(planned.subject, images))))
+        return [outcome.example for outcome in self.runner.outcomes(planned, images)]
 
     def _keep(self, image: np.ndarray, *parts: object) -> str:
         path = "/".join(map(_file_name, parts)) + ".png"
@@ -109,38 +155,50 @@ class _Collector:
             self.results.pictures[path] = png(self.runner.dataset.pixels([image], size, framing)[0])
         return path
 
-    def _save_example(self, figure: AccuracyFigure, subject: Subject, row: int, example: np.ndarray) -> None:
-        image = int(figure.images[row])
-        label = int(self.runner.dataset.labels[image])
-        self.results.evidence.examples.append(
-            {
-                "model": figure.model,
-                "condition": figure.condition,
-                "severity": figure.severity,
-                "image": image,
-                "label": label,
-                "true_output": int(subject.outputs[label]),
-                "predicted": int(figure.predicted[row]),
-                "file": self._keep(example, "examples", self._folder(subject), figure.condition, image),
-                "clean": self._clean(subject, image),
-            }
-        )
+    def _save_examples(self, figure: AccuracyFigure, rows: np.ndarray) -> None:
+        for part in _batches(rows):
+            for row, changed in zip(part, self._changed(figure, part), strict=True):
+                self._save_example(figure, row, changed)
 
-    def _save_sample(self, figure: AccuracyFigure, subject: Subject, threat: Threat, examples: np.ndarray) -> None:
-        """One picture per condition, of the same well-lit image where no attack has to succeed for it."""
-        if threat.name in self.results.evidence.samples or figure.bound == "lower":
-            return
-        if isinstance(threat, Measured):
-            candidates = figure.images[:16].tolist()
-            clearest = candidates[int(self.runner.batch(subject, candidates).images.std((1, 2, 3)).argmax())]
-            examples = to_bytes(threat.apply(self.runner.batch(subject, [clearest])))
-        if len(examples):
-            self.results.evidence.samples[threat.name] = self._keep(examples[0], "pictures", "threats", threat.name)
+    def _save_example(self, figure: AccuracyFigure, row: int, changed: np.ndarray | None) -> Example:
+        """An image that is misread without any change is saved once, as a failure on clean images."""
+        subject, image, answer = self.origins[figure].subject, int(figure.images[row]), int(figure.predicted[row])
+        condition, severity = (CLEAN.name, 0) if changed is None else (figure.condition, figure.severity)
+        if (key := (figure.model, condition, severity, image, answer)) not in self.saved:
+            label, clean = int(self.runner.dataset.labels[image]), self._clean(subject, image)
+            name = image if figure.is_headline else f"{image}-at-{severity}-as-{answer}"
+            folder = "examples", self._folder(subject), condition
+            self.saved[key] = Example(
+                model=figure.model,
+                condition=condition,
+                severity=severity,
+                image=image,
+                label=label,
+                true_output=int(subject.outputs[label]),
+                predicted=answer,
+                file=clean if changed is None else self._keep(changed, *folder, name),
+                clean=clean,
+            )
+            self.results.evidence.examples.append(self.saved[key])
+        return self.saved[key]
+
+    def _save_sample(self, figure: AccuracyFigure, caused: np.ndarray) -> None:
+        """One well-lit picture for each threat. It is of the same image wherever no attack has to succeed for it."""
+        planned = self.origins[figure]
+        rows = np.arange(len(figure.images))[:16] if isinstance(planned.threat, Measured) else caused[:16]
+        if figure.condition not in self.results.evidence.samples and len(rows):
+            clean = self.runner.batch(planned.subject, figure.images[rows].tolist()).images
+            clearest = int((clean.std((1, 2, 3)) - (clean.mean((1, 2, 3)) - 0.4).abs()).argmax())
+            (changed,) = self._changed(figure, rows[[clearest]])
+            sample = to_bytes(clean)[clearest] if changed is None else changed
+            self.results.evidence.samples[figure.condition] = self._keep(
+                sample, "pictures", "threats", figure.condition
+            )
 
     def _save_maps(self, figure: AccuracyFigure, subject: Subject) -> None:
         by_class: dict[int, dict[int, np.ndarray]] = {}
         for image, details in zip(figure.images.tolist(), figure.details or (), strict=False):
-            if "harm_map" in details:
+            if "harm_map" in details and not details.get("inherited"):
                 by_class.setdefault(int(self.runner.dataset.labels[image]), {})[image] = harm_map(
                     details, subject.model.target.size
                 )
@@ -150,12 +208,13 @@ class _Collector:
             path = self._keep(
                 (255 * share).round().astype(np.uint8), "pictures", self._folder(subject), f"sticker-map-{label}"
             )
-            entry = {"model": figure.model, "label": label, "images": len(maps), "file": path}
-            self.results.evidence.sticker_maps.append(entry | {"clean": self._clean(subject, next(iter(maps)))})
+            clean = self._clean(subject, next(iter(maps)))
+            self.results.evidence.sticker_maps.append(
+                {"model": figure.model, "label": label, "images": len(maps), "file": path, "clean": clean}
+            )
 
-    def _explain_latents(
-        self, figure: AccuracyFigure, subject: Subject, threat: Threat, rows: np.ndarray, examples: np.ndarray
-    ) -> None:
+    def _explain_latents(self, figure: AccuracyFigure, rows: np.ndarray) -> None:
+        subject, threat = self.origins[figure].subject, self.origins[figure].threat
         model, network = subject.model, subject.model.target.judge
         architecture = model.card.get("architecture", {})
         if not isinstance(network, TwoStage) or architecture.get("head") != "spn":
@@ -169,9 +228,10 @@ class _Collector:
         def latents(images: Tensor) -> Tensor:
             return network.trunk(images)[:, list(reads.values())]
 
-        failures = latents(to_floats(examples, model.device)) if len(rows) else None
+        examples = self._changed(figure, rows) if len(rows) else []
+        failures = latents(to_floats(np.array(examples), model.device)) if examples else None
         if isinstance(threat, Measured) and threat != CLEAN:
-            batch = self.runner.batch(subject, figure.images[:_LATENT_IMAGES].tolist())
+            batch = self.runner.batch(subject, figure.images[:_BATCH].tolist())
             shift = latents(threat.apply(batch)) - latents(batch.images)
         elif figure.bound == "upper" and failures is not None:
             shift = failures - latents(self.runner.batch(subject, figure.images[rows].tolist()).images)
@@ -180,24 +240,26 @@ class _Collector:
         deviations = shift.new_tensor(model.card["latent_deviations"])[list(reads.values())].clamp(min=1e-6)
         report["shifts"][threat.name] = (shift.abs().mean(0) / deviations).tolist()
         if failures is not None and figure.predicted[rows[0]] >= 0:
-            example = self.results.evidence.examples[-len(rows)]
+            example = self._save_example(figure, rows[0], examples[0])
             clean = latents(self.runner.batch(subject, [example["image"]]).images)
             # Later conditions replace earlier ones, so a sticker is explained if one succeeded.
-            report["failure"] = example | _spn_evidence(
-                network, torch.cat([clean, failures[:1]]), example["true_output"]
-            )
+            report["failure"] = _explained(example, network, torch.cat([clean, failures[:1]]))
+
+
+def _batches(items: np.ndarray) -> Iterator[np.ndarray]:
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
 
 
 def _file_name(part: object) -> str:
     return re.sub(r"[^\w+-]", "_", str(part), flags=re.ASCII)[:80]
 
 
-def _spn_evidence(network: Any, latents: Tensor, true_output: int) -> dict[str, Any]:
+def _explained(example: Example, network: Any, latents: Tensor) -> ExplainedExample:
     """For a clean and a failing code: each latent's log-likelihood ratio of the true to the wrong class."""
-    spn = network.head.classifier
+    spn, true_output = network.head.classifier, example["true_output"]
     wrong_output = int(spn(latents)[1].argmax())
     ratios = []
     for observed in torch.eye(latents.shape[1], device=latents.device):
         likelihoods = spn(latents, observed) - spn.log_priors
         ratios.append((likelihoods[:, true_output] - likelihoods[:, wrong_output]).tolist())
-    return {"evidence": ratios, "circuit": spn.circuits[true_output]}
+    return {**example, "evidence": ratios, "circuit": spn.circuits[true_output]}

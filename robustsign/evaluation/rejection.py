@@ -1,7 +1,6 @@
 """Error against coverage, when an SPN says "I don't know" where its answer is unlikely."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from robustsign.attacks import confident
 from robustsign.attacks.pixels import to_floats
 from robustsign.evaluation.runner import PlannedFigure, Runner, Subject
 from robustsign.results.derived import is_replaced
+from robustsign.results.evidence import RejectionPoint
 from robustsign.results.results import AccuracyFigure, Results
 from robustsign.threats.threat import Measured
 
@@ -24,8 +24,8 @@ def applies(results: Results, figure: AccuracyFigure, subject: Subject) -> bool:
     return "rejection_thresholds" in subject.model.card and figure.bound != "lower" and not is_replaced(figure, own)
 
 
-def curve(results: Results, runner: Runner, figure: AccuracyFigure, planned: PlannedFigure) -> Iterator[dict[str, Any]]:
-    """One point per threshold. `error` is the share of all images that get an answer, and a wrong one."""
+def curve(results: Results, runner: Runner, figure: AccuracyFigure, planned: PlannedFigure) -> Iterator[RejectionPoint]:
+    """One point per threshold."""
     images = figure.images[: _MOST_IMAGES[figure.bound]]
     parts = [
         _likelihoods(runner, planned, images[start : start + _BATCH].tolist())
@@ -46,6 +46,7 @@ def curve(results: Results, runner: Runner, figure: AccuracyFigure, planned: Pla
             "ci_low": low,
             "ci_high": high,
             "bound": "lower" if figure.bound == "upper" else "measured",
+            "status": figure.status,
         }
 
 

@@ -1,7 +1,7 @@
 """The parts of the results that take the models and the data to make. Paths are those of `Results.pictures`."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 
 class Example(TypedDict):
@@ -18,15 +18,65 @@ class Example(TypedDict):
     clean: str
 
 
+class ExplainedExample(Example):
+    evidence: list[list[float]]  # by latent: its log-likelihood ratio on the clean and on the failing image
+    circuit: dict[str, Any]  # of the true class
+
+
+class Latents(TypedDict):
+    names: list[str]
+    shifts: dict[str, list[float]]  # by threat, in standard deviations
+    traversals: NotRequired[str]
+    failure: NotRequired[ExplainedExample]
+
+
+class StickerMap(TypedDict):
+    model: str
+    label: int
+    images: int
+    file: str  # white where a sticker that is centred there fools the model on all the images
+    clean: str
+
+
+class RejectionPoint(TypedDict):
+    model: str
+    condition: str
+    withheld_in_validation: float
+    n: int
+    coverage: float
+    error: float  # the share of all images that get an answer, and a wrong one
+    error_among_answers: float
+    ci_low: float
+    ci_high: float
+    bound: str
+    status: NotRequired[str]
+
+
+Band = TypedDict(
+    "Band",
+    {
+        "model": str,
+        "attribute": str,
+        "title": str,
+        "from": float,
+        "to": float,
+        "n": int,
+        "accuracy": float,
+        "ci_low": float,
+        "ci_high": float,
+    },
+)
+
+
 @dataclass
 class Evidence:
     examples: list[Example] = field(default_factory=list)
     samples: dict[str, str] = field(default_factory=dict)  # by threat: a picture of it
-    sticker_maps: list[dict[str, Any]] = field(default_factory=list)
-    latents: dict[str, dict[str, Any]] = field(default_factory=dict)  # by model
+    sticker_maps: list[StickerMap] = field(default_factory=list)
+    latents: dict[str, Latents] = field(default_factory=dict)  # by model
     patch_cleanser: dict[str, dict[str, Any]] = field(default_factory=dict)  # by model: what the wrapper costs
     # The rows of the CSV files of these names.
-    envelope: list[dict[str, Any]] = field(default_factory=list)
-    stickers_3d: list[dict[str, Any]] = field(default_factory=list)
-    rejection: list[dict[str, Any]] = field(default_factory=list)
+    envelope: list[Band] = field(default_factory=list)
+    stickers_3d: list[dict[str, Any]] = field(default_factory=list)  # its threat chooses the columns
+    rejection: list[RejectionPoint] = field(default_factory=list)
     evidence_key: str = ""  # of what it was made for; empty until it is whole

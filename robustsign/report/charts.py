@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BytesIO
-from itertools import cycle, groupby
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -14,9 +14,9 @@ from PIL import Image
 
 from robustsign.classifiers.networks.spn import Node, children
 from robustsign.core.plots import SERIES, STYLE
-from robustsign.report.tables import Cell
-from robustsign.report.wording import title
-from robustsign.results import names
+from robustsign.report.report import Cell
+from robustsign.results.evidence import RejectionPoint, StickerMap
+from robustsign.results.results import AccuracyFigure
 
 _FULL_LEVELS = 3
 
@@ -33,8 +33,8 @@ def curves(series: Sequence[Sequence[Cell]], axis_label: str) -> bytes:
     """Accuracy against severity with its interval, one series per model. Unreliable points are hollow."""
     with _axes(file := BytesIO(), (2.9, 2.0), (0.17, 0.21, 0.8, 0.75)) as axes:
         for cells, (colour, marker, _) in zip(series, cycle(SERIES), strict=False):
-            x, y = np.array([c.figure.severity for c in cells]), np.array([c.accuracy for c in cells])
-            sound = np.array([c.figure.status == "ok" for c in cells], bool)
+            x, y = np.array([c.figure.severity for c in cells]), np.array([c.rate for c in cells])
+            sound = np.array([not c.is_unreliable for c in cells], bool)
             axes.fill_between(
                 x, [c.interval[0] for c in cells], [c.interval[1] for c in cells], color=colour, alpha=0.13, linewidth=0
             )
@@ -51,17 +51,18 @@ def curves(series: Sequence[Sequence[Cell]], axis_label: str) -> bytes:
     return file.getvalue()
 
 
-def error_against_coverage(points: Sequence[Mapping[str, Any]]) -> bytes:
-    """A line per threat. The corruptions are many, so they are pale and share one name."""
-    with _axes(file := BytesIO(), (6.4, 2.8), (0.1, 0.16, 0.52, 0.8)) as axes:
+def error_against_coverage(series: Mapping[AccuracyFigure, Sequence[RejectionPoint]]) -> bytes:
+    """A line per threat. Those without an attacker are many, so they are pale and share one name."""
+    with _axes(file := BytesIO(), (6.8, 2.8), (0.1, 0.16, 0.5, 0.8)) as axes:
         styles, lines = cycle(SERIES), {}
-        for condition, group in groupby(points, lambda point: point["condition"]):
-            x, y = np.array([(point["coverage"], point["error"]) for point in group]).T
-            if condition in names.CORRUPTIONS:
-                (lines["Weather and camera faults"],) = axes.plot(x, y, color="#b4bcc6", linewidth=0.8, zorder=1)
-            else:
-                colour, marker, _ = next(styles)
-                (lines[title(condition)],) = axes.plot(x, y, color=colour, marker=marker, markersize=4, linewidth=1.2)
+        for figure, points in series.items():
+            x, y = np.array([(point["coverage"], point["error"]) for point in points]).T
+            if figure.bound == "measured" and figure.condition != "clean":
+                (lines["Threats without an attacker"],) = axes.plot(x, y, color="#b4bcc6", linewidth=0.8, zorder=1)
+                continue
+            (colour, marker, _), title = next(styles), figure.threat.title
+            name, dashes = (title, "-") if figure.status == "ok" else (f"{title}\n(unreliable)", ":")
+            (lines[name],) = axes.plot(x, y, dashes, color=colour, marker=marker, markersize=4, linewidth=1.2)
         axes.set(xlabel="images answered", ylabel="images answered wrongly", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(PercentFormatter(1))
@@ -98,7 +99,7 @@ def circuit(root: Node) -> bytes:
     return file.getvalue()
 
 
-def harm_overlay(pictures: Mapping[str, bytes], entry: Mapping[str, Any]) -> bytes:
+def harm_overlay(pictures: Mapping[str, bytes], entry: StickerMap) -> bytes:
     """The sign in pale grey, darkening to blue where a sticker centred there fools the model."""
     sign = np.asarray(Image.open(BytesIO(pictures[entry["clean"]])).convert("L"), float)
     harm = np.asarray(Image.open(BytesIO(pictures[entry["file"]])), float)[..., None] / 255

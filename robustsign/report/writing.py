@@ -1,25 +1,28 @@
 """Fills the templates, and writes report.html, report.md and junit.xml."""
 
 import re
-from collections.abc import Sequence
-from functools import partial
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from hashlib import sha256
+from importlib.resources import files
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from robustsign.core import storage
-from robustsign.core.plots import SERIES
 from robustsign.core.text import listing
-from robustsign.report import findings, tables, wording
-from robustsign.report.illustrations import Illustrations
+from robustsign.report import wording
 from robustsign.report.junit import junit_xml
-from robustsign.results import names
-from robustsign.results.comparisons import Changes, compare_models
+from robustsign.report.report import FEW_IMAGES, Report
+from robustsign.report.sections import SECTIONS
+from robustsign.results.comparisons import Changes
 from robustsign.results.results import Results
-from robustsign.results.verdicts import Verdict, judge, overall
+from robustsign.results.verdicts import Verdict
 from robustsign.results.withdrawal import hidden
 
+_FILTERS = (wording.percent, wording.span, wording.bounded, wording.counted, wording.explanation, wording.few, listing)
 # An underscore inside a word is no markup, and condition names are easier to search for without escapes.
 _MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
 
@@ -29,64 +32,59 @@ def markdown_text(value: object) -> str:
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def templates(package: str, **escaping: Any) -> Environment:
-    loader = PackageLoader(package, "assets")
+def templates(*packages: str, **escaping: Any) -> Environment:
+    loader = ChoiceLoader([PackageLoader(package, "assets") for package in packages])
     return Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, **escaping)
 
 
 def write_report(results: Results, folder: Path, changes: Changes | None = None) -> list[Verdict]:
-    verdicts = judge(results)
-    content = _content(results, verdicts) | {"evidence": results.evidence}
-    content |= {
-        "changes": changes.comparisons if changes else [],
-        "earlier_run": changes.earlier_run if changes else "",
-    }
-    for name, escaping in (("report.md", {"finalize": markdown_text}), ("report.html", {"autoescape": True})):
-        environment = templates("robustsign.report", **escaping)
-        environment.filters |= {
-            "percent": wording.percent,
-            "span": wording.span,
-            "plain": wording.title,
-            "listing": listing,
-        }
-        environment.globals |= content
-        storage.write_bytes(folder / name, environment.get_template(f"{name}.jinja").render().encode(errors="replace"))
+    report = Report(results, changes)
+    contents = {section: content for section in SECTIONS if (content := section.content(report))}
+    for name, text in (("report.md", _markdown(report, contents)), ("report.html", _html(report, contents))):
+        storage.write_bytes(folder / name, text.encode(errors="replace"))
         storage.remove(hidden(folder / name))
-    if verdicts or (changes and changes.gate):
-        storage.write_bytes(folder / "junit.xml", junit_xml(verdicts, changes.gate if changes else ()))
+    if report.verdicts or report.gate:
+        storage.write_bytes(folder / "junit.xml", junit_xml(report.verdicts, report.gate))
     else:
         storage.remove(folder / "junit.xml")  # it would speak for other results
-    return verdicts
+    return report.verdicts
 
 
-def _content(results: Results, verdicts: Sequence[Verdict]) -> dict[str, Any]:
-    comparisons, headline = compare_models(results), results.headline()
-    not_run = [wording.title(name).lower() for name in (*names.CONDITIONS, names.STICKER_3D) if name not in headline]
-    return {
-        "results": results,
-        "info": results.info,
-        "models": results.models,
-        "headline": headline,
-        "verdicts": verdicts,
-        "outcome": overall(verdicts) if verdicts else "none",
-        "verdict_sentence": findings.verdict_sentence(verdicts),
-        "findings": findings.main_findings(results, comparisons),
-        "cautions": findings.cautions(results),
-        "comparisons": comparisons,
-        "cell": partial(tables.cell, results),
-        "per_class": partial(tables.per_class, results),
-        "confusions": partial(tables.confusions, results),
-        "thin_classes": tables.thin_classes(results),
-        "few_images": tables.FEW_IMAGES,
-        "envelope": tables.envelope(results),
-        "paper_tables": tables.beside_paper(results),
-        "pictures": Illustrations(results),
-        "series": SERIES,
-        "explanation": wording.explanation,
-        "bounds": wording.BOUNDS,
-        "corruptions": names.CORRUPTIONS,
-        "not_tested": [
-            *([f"left out of this run: {listing(not_run)}"] if not_run else []),
-            *wording.NEVER_TESTED,
-        ],
-    }
+Contents = Mapping[ModuleType, dict[str, object]]
+
+
+def _markdown(report: Report, contents: Contents) -> str:
+    sections = _filled(_environment(report, finalize=markdown_text), contents, "markdown")
+    parts = [f"## {title}\n\n{text}" if title else text for _, title, text in sections]
+    return "\n\n".join(["# Robustness report", *parts, "report.html beside this file has the pictures and more.\n"])
+
+
+def _html(report: Report, contents: Contents) -> str:
+    environment = _environment(report, autoescape=True)
+    environment.globals["parts"] = environment.get_template("parts.jinja").module
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    script = (files("robustsign.report") / "assets" / "report.js").read_text(encoding="utf-8")
+    return environment.get_template("report.html.jinja").render(
+        sections=list(_filled(environment, contents, "html")),
+        failures=report.failures.data(report.verdicts),  # after the sections, which have said what they link to
+        script=script,
+        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _environment(report: Report, **escaping: Any) -> Environment:
+    environment, results = templates("robustsign.report", "robustsign.report.sections", **escaping), report.results
+    environment.filters |= {function.__name__: function for function in _FILTERS}
+    environment.filters |= {"threat": report.title, "with_titles": report.with_titles}
+    environment.globals |= {"report": report, "results": results, "info": results.info, "models": results.models}
+    environment.globals["few_images"] = FEW_IMAGES
+    return environment
+
+
+def _filled(environment: Environment, contents: Contents, block: str) -> Iterator[tuple[str, str, str]]:
+    """The name, title and text of each section whose template has this block."""
+    for section, content in contents.items():
+        name = section.__name__.rpartition(".")[2]
+        template = environment.get_template(f"{name}.jinja")
+        if block in template.blocks:
+            yield name, section.TITLE, "".join(template.blocks[block](template.new_context(content))).strip()

@@ -1,91 +1,241 @@
-import csv
+"""What the report says, read from its files. test_report_page.py works with it in a browser."""
+
+import html
+import json
+import re
 import shutil
-from xml.etree import ElementTree
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
-from markdown_it import MarkdownIt
+import torch
 from torch import nn
 
 import robustsign
 from robustsign.report import charts
 from robustsign.report.wording import percent, span
-from tests.helpers import ColourModel, cli, colour_pixels, random_pixels, save_photo, small_cnn
+from robustsign.report.writing import write_report
+from tests.helpers import ColourModel, cli, colour_pixels, figures, random_pixels, replayed, requirements, small_cnn
 
-HOSTILE = ["<img src=x onerror=alert(1)>", "=1+1|[a](b)*c*", "&lt;$x^$`{{7}}`"]
+NAMES = ["stop", "go", "turn"]
 
 
-@pytest.fixture(scope="module")
-def hostile_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("hostile")
-    for label, name in enumerate(HOSTILE):
-        save_photo(folder / "data" / name / "=cmd<b>.png", label)
-    (folder / "r.toml").write_text(
-        f"[[requirement]]\nname = '<script>]]>'\ncondition = 'fog'\nclass = '{HOSTILE[0]}'\nat_least = 0.9"
+def markup(run, start="<body", end="</body>"):
+    """A part of the page, without its scripts and pictures."""
+    page = re.sub(r"<script.*?</script>|<img .*?>|<wbr>", "", (run / "report.html").read_text(), flags=re.DOTALL)
+    return page[page.index(start) :].partition(end)[0]
+
+
+def words(part):
+    return " ".join(html.unescape(re.sub("<.*?>", " ", part)).split())
+
+
+def rows_after(run, heading):
+    """The rows of the first table after this heading, as lists of their cells' markup."""
+    body = markup(run, heading, "</tbody>").partition("<tbody>")[2]
+    return [re.findall(r"<t[hd].*?</t[hd]>", row, re.DOTALL) for row in body.split("</tr>")[:-1]]
+
+
+def examples(run):
+    return pd.DataFrame(json.loads((run / "results.json").read_text())["examples"])
+
+
+class Timid(nn.Module):
+    """Reads the colour, but says "turn" wherever that is weak, as it is in fog."""
+
+    def forward(self, images):
+        means = images.mean((2, 3))
+        return 10 * (means - means.mean(1, keepdim=True)) + torch.tensor([0, 0, 3.5])
+
+
+def mistaken(labels, rows, answer=None):
+    """Images of these labels, of which `rows` have another class's colour."""
+    colours = labels.copy()
+    colours[rows] = labels[rows] + 1 if answer is None else answer
+    return colour_pixels(colours), labels
+
+
+def test_every_failure_behind_a_failed_requirement_is_saved_and_replays(tmp_path):
+    pixels, labels = mistaken(np.arange(210) % 3, [0, 3])
+    np.savez(tmp_path / "d.npz", images=pixels, labels=labels, class_names=NAMES)
+    (tmp_path / "m.py").write_text("from tests.robustsign.test_report import Timid\nmodel = Timid()")
+    fog = {"condition": "fog", "class": "stop", "at_least": 0.95}
+    aimed = {"condition": "sticker", "class": "go", "read_as": "stop", "at_most": 0.1}
+    flags = "--only", "fog,sticker", "--sticker-size", 12, "--sticker-fill", "red,blue", "--run", tmp_path / "run"
+    flags += "--require", requirements(tmp_path, fog, fog | {"severity": 4}, aimed), "--data", tmp_path / "d.npz"
+    cli("attack", "--model", f"{tmp_path}/m.py:model", *flags, status=1)
+    outcomes, saved = pd.read_csv(tmp_path / "run/outcomes.csv"), examples(tmp_path / "run")
+    for condition, severity, label, answers in (("fog", 5, 0, (1, 2)), ("fog", 4, 0, (1, 2)), ("sticker", 12, 1, (0,))):
+        query = f"condition == '{condition}' and severity == {severity} and label == {label} and predicted in {answers}"
+        failing = set(outcomes.query(query).image)
+        assert len(failing) > 20 and failing <= set(saved.query(query).image)
+    assert replayed(tmp_path / "run", "--trust") == len(saved) == len(saved.drop_duplicates(["file", "condition"]))
+
+
+def test_failures_under_every_threat_are_kept_from_the_threat_that_caused_them(tmp_path):
+    labels, require = np.arange(90) % 3, requirements(tmp_path, condition="every_threat", at_least=0.9)
+    results = robustsign.evaluate(Timid(), (colour_pixels(labels), labels), "audit", only="fog", require=require)
+    (verdict,) = results.verdicts()
+    assert len(verdict.failures) == 60 and set(verdict.failures) <= {e["image"] for e in results.evidence.examples}
+
+
+def test_a_requirement_that_fails_later_still_names_its_files(tmp_path):
+    labels = np.arange(210) % 3
+    robustsign.evaluate(Timid(), (colour_pixels(labels), labels), only="fog").save(tmp_path)
+    cli("report", tmp_path, "--require", requirements(tmp_path, condition="fog", at_least=0.9), status=1)
+    failing = pd.read_csv(tmp_path / "outcomes.csv").query("condition == 'fog' and label != predicted").file
+    assert len(failing) > 2 * len(examples(tmp_path)) and all(file in words(markup(tmp_path)) for file in failing)
+
+
+def test_the_gallery_has_each_photo_once_and_every_class_has_saved_failures(tmp_path):
+    labels = np.arange(120) % 30
+    robustsign.evaluate(small_cnn(30), (random_pixels(120), labels), only="fog,snow,contrast").save(tmp_path)
+    failing = pd.read_csv(tmp_path / "outcomes.csv").query("label != predicted")
+    assert set(examples(tmp_path).groupby(["condition", "label"]).groups) == set(
+        failing.groupby(["condition", "label"]).groups
     )
-    models = {"=<script>alert(1)</script>": ColourModel()}
-    options = {
-        "classes": HOSTILE,
-        "only": "fog,linf_worst,sticker",
-        "eps": 0.5,
-        "sticker_size": 12,
-        "require": folder / "r.toml",
-    }
-    robustsign.evaluate(models, folder / "data", **options).save(folder / "run")
-    return folder / "run"
+    cards = re.findall(r"<b>(\d+)</b> read as .*?<br>(.*?)<br><code>(.*?)</code>", markup(tmp_path))
+    assert [len(set(column)) for column in zip(*cards, strict=True)] == [24, 4, 24]
 
 
-@pytest.fixture(scope="module")
-def run_with_43_classes(tmp_path_factory):
-    folder, labels = tmp_path_factory.mktemp("many"), np.arange(86) % 43
-    names = robustsign.data.gtsrb.CLASS_NAMES
-    np.savez(folder / "d.npz", images=random_pixels(86), labels=labels, class_names=names)
-    robustsign.evaluate(small_cnn(43), folder / "d.npz", "audit", effort=0.02).save(folder)
-    return folder
+def test_classes_come_worst_first_with_their_ties_and_small_samples_look_small(tmp_path):
+    labels = np.array([0] * 40 + [1] * 40 + [2])
+    data = mistaken(labels, [*range(4), *range(40, 60), 80], answer=np.array([1] * 4 + [0] * 21))
+    robustsign.evaluate(ColourModel(), data, only="pixelate,motion_blur", classes=NAMES).save(tmp_path)
+    rows = rows_after(tmp_path, "Class</th>")
+    assert [words(row[0]) for row in rows] == ["go", "stop", "turn"]
+    assert ["small" in row[1].partition(">")[0] for row in rows] == [False, False, True]
+    assert words(rows[0][1]).startswith("50.0% 20 of 40") and "Motion blur; Low resolution" in rows[0][-1]
 
 
-def test_names_stay_text_in_markdown_xml_and_csv(hostile_run):
-    tokens = MarkdownIt("commonmark").enable("table").parse((hostile_run / "report.md").read_text())
-    inline = [child for token in tokens for child in token.children or ()]
-    assert {child.type for child in inline} <= {"text", "strong_open", "strong_close", "softbreak"}
-    assert all(any(name in child.content for child in inline) for name in HOSTILE)
-    case = ElementTree.parse(hostile_run / "junit.xml").find(".//testcase")
-    assert (case.get("name"), case.get("classname")) == ("<script>]]>", "=<script>alert(1)</script>")
-    for name in ("results.csv", "outcomes.csv"):
-        cells = [cell for row in csv.reader((hostile_run / name).read_text().splitlines()) for cell in row]
-        assert "'=<script>alert(1)</script>" in cells and not any(cell.startswith("=") for cell in cells)
+def test_confusions_are_compared_by_rate_whatever_the_sample_sizes(tmp_path):
+    data = mistaken(np.arange(600) % 3, np.arange(0, 150, 3), answer=2)  # 50 of the 200 stop signs
+    (tmp_path / "c.toml").write_text("attack.corruption_images = 60")
+    robustsign.evaluate(Timid(), data, only="fog", classes=NAMES, config=tmp_path / "c.toml").save(tmp_path)
+    rows = [list(map(words, row)) for row in rows_after(tmp_path, "Most often under")]
+    assert ["stop", "turn", "25.0% 50 of 200", "100% 20 of 20", "Fog"] in rows
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not path:
-        pytest.skip("no Chromium is on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+def test_an_unreliable_attack_is_marked_where_a_model_may_withhold_answers(run):
+    content = json.loads((run / "results.json").read_text())
+    for figure in content["figures"]:
+        if (figure["model"], figure["condition"]) == ("filter-vae+spn", "linf_worst"):
+            figure["checks"][0] |= {"passed": False, "reason": "it had no gradient"}
+    for point in content["rejection"]:
+        point["error"] = 0.0
+    (run / "results.json").write_text(json.dumps(content))
+    cli("report", run)
+    (row,) = (row for row in rows_after(run, "filter-vae+spn may say") if "strongest attack" in row[0])
+    assert all("unreliable" in words(cell) and "h0" not in cell and "≥" not in cell for cell in row[1:])
 
 
-@pytest.mark.parametrize("width", [360, 1280])
-@pytest.mark.parametrize("source", ["finished_run", "run_with_43_classes", "hostile_run"])
-def test_the_page_is_self_contained_and_fits(browser, request, source, width):
-    address, events = (request.getfixturevalue(source) / "report.html").as_uri(), []
-    page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
-    for kind in ("pageerror", "console", "dialog"):
-        page.on(kind, lambda event: events.append(event))
-    page.on("request", lambda sent: sent.url == address or sent.url.startswith("data:") or events.append(sent.url))
-    page.goto(address)
-    page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
-    assert events == [] and page.locator("script").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("document.images.length > 3 && [...document.images].every(image => image.naturalWidth > 0)")
-    if width == 1280:
-        assert page.evaluate(
-            "[...document.querySelectorAll('.scroll')].every(box => box.scrollWidth <= box.clientWidth)"
+class Unsteady(ColourModel):
+    def forward(self, images):
+        return super().forward(images) + 0.01 * torch.rand(len(images), 3)
+
+
+class Shifted(ColourModel):
+    """Misreads the images that have a white corner pixel, or those that have none."""
+
+    def __init__(self, errs_on_marked):
+        super().__init__()
+        self.errs_on_marked = errs_on_marked
+
+    def forward(self, images):
+        errs = (images[:, :, 0, 0].amin(1, keepdim=True) > 0.9) == self.errs_on_marked
+        return torch.where(errs, super().forward(images).roll(1, 1), super().forward(images))
+
+
+@pytest.mark.parametrize(("second", "is_named"), [(Shifted(True), False), (Timid(), False), (Shifted(False), True)])
+def test_the_best_model_is_named_only_for_a_clear_lead_over_all_others(tmp_path, second, is_named):
+    pixels = colour_pixels(labels := np.arange(60) % 3)
+    pixels[:2, 0, 0] = 255
+    models = {"first": ColourModel(), "second": second, "last": Shifted(False)}
+    robustsign.evaluate(models, (pixels, labels), only="clean").save(tmp_path)
+    for text in (words(markup(tmp_path)), (tmp_path / "report.md").read_text()):
+        assert ("best is first" in text) == ("best is" in text) == is_named
+
+
+def test_no_model_is_the_best_beside_a_higher_figure_that_is_unreliable(tmp_path):
+    labels = np.arange(30) % 3
+    models = {"random": Unsteady(), "timid": Timid(), "wrong": Shifted(False)}
+    robustsign.evaluate(models, (colour_pixels(labels), labels), only="sticker", limit=30, sticker_size=6).save(
+        tmp_path
+    )
+    assert figures(tmp_path).status.sticker.tolist() == ["unreliable", "ok", "ok"]
+    assert "best is" not in words(markup(tmp_path))
+
+
+def test_the_top_says_what_limits_trust_and_all_is_in_a_reviewers_words(tmp_path):
+    labels, require = np.arange(30) % 3, requirements(tmp_path, condition="pgd_linf", at_least=0.5)
+    options = {"only": "motion_blur,linf_worst,sticker", "limit": 12, "sticker_size": 16, "require": require}
+    robustsign.evaluate(ColourModel(), (colour_pixels(labels), labels), **options).save(tmp_path)
+    top, body = words(markup(tmp_path, end="<nav")), words(markup(tmp_path, end="Provenance</h2>"))
+    assert "Groups are unknown" in top and "Small samples" in top
+    assert not re.findall(r"\w+_\w+|≤ 0(?:\.0)?%|≤ 100%|[Ss]everity \d(?! of \d)", body)
+    assert "100% not broken" in body and "linf_images" not in markup(tmp_path)
+    assert max(len(line) for line in (tmp_path / "report.md").read_text().splitlines() if "|" in line) < 120
+
+
+def test_a_weak_attack_leaves_the_main_table_only_beside_a_sound_stronger_one(tmp_path):
+    labels = np.arange(12) % 3
+    for name, model, shown in (("sound", ColourModel(), False), ("random", Unsteady(), True)):
+        options = {"only": "pgd_linf,linf_worst", "effort": 0.05, "pgd_steps": 2}
+        robustsign.evaluate(model, (colour_pixels(labels), labels), **options).save(tmp_path / name)
+        main = markup(tmp_path / name, "Accuracy under each threat</h2>", "</table>")
+        assert ("basic attack" in main) == shown and "basic attack" in markup(tmp_path / name)
+
+
+def test_the_weakest_slice_is_on_the_first_screen(tmp_path):
+    pixels, labels = mistaken(np.arange(120) % 3, np.arange(30))
+    pixels[:30] //= 4
+    robustsign.evaluate(ColourModel(), (pixels, labels), only="clean").save(tmp_path)
+    assert re.search(r"brightness < \d+ of 255 0% 0 of 30", words(markup(tmp_path, end="<nav")))
+
+
+def test_a_users_threat_appears_like_any_other(tmp_path):
+    def night(images):
+        """A {dark} <b>road</b>."""
+        return images * 0.2
+
+    labels = np.arange(30) % 3
+    robustsign.evaluate(Timid(), (colour_pixels(labels), labels), only="clean", threat=night).save(tmp_path)
+    assert "Worst threats night 33.3% 10 of 30" in words(markup(tmp_path))
+    assert "A {dark} <b>road</b>." in words(markup(tmp_path))
+
+
+def test_models_that_were_not_shown_to_have_converged_are_named(run):
+    content = json.loads((run / "results.json").read_text())
+    for name, facts in content["models"].items():
+        facts["training"]["converged"] = name != "fsr"
+    (run / "results.json").write_text(json.dumps(content))
+    cli("report", run)
+    assert "reach. fsr was not shown to have converged" in words(markup(run, end="<nav"))
+
+
+def test_the_page_stays_under_15_mb_with_12630_images_whose_pictures_are_all_saved(tmp_path):
+    labels, require = np.arange(30) % 10, requirements(tmp_path, condition="fog", at_least=0.99)
+    small = robustsign.evaluate(small_cnn(10, 32), (random_pixels(30, 32), labels), "corruptions", require=require)
+    starts = range(0, 12_630, 30)
+    small.figures = [
+        replace(
+            figure,
+            images=np.concatenate([figure.images + start for start in starts]),
+            correct=np.tile(figure.correct, len(starts)),
+            predicted=np.tile(figure.predicted, len(starts)),
         )
-    if source == "hostile_run":
-        assert all(name in page.inner_text("body") for name in HOSTILE)
-    page.close()
+        for figure in small.figures
+    ]
+    small.images = pd.concat([small.images] * len(starts), ignore_index=True).assign(group=range(12_630))
+    small.properties = pd.concat([small.properties] * len(starts), ignore_index=True)
+    fogged = [example for example in small.evidence.examples if example["condition"] == "fog"]
+    for start, example in ((start, example) for start in starts[1:] for example in fogged):
+        paths = {key: f"{start}/{example[key]}" for key in ("file", "clean")}
+        small.pictures |= {path: small.pictures[example[key]] for key, path in paths.items()}
+        small.evidence.examples.append(example | paths | {"image": example["image"] + start})
+    write_report(small, tmp_path)
+    assert sum(map(len, small.pictures.values())) > 40e6 > 15e6 > (tmp_path / "report.html").stat().st_size
 
 
 def test_the_report_is_rebuilt_without_models_or_data(run):
@@ -98,17 +248,8 @@ def test_the_report_is_rebuilt_without_models_or_data(run):
     assert [(run / name).read_bytes() for name in ("report.html", "report.md")] == expected
 
 
-def test_the_report_states_its_table_size_and_unknown_groups(run_with_43_classes):
-    report = (run_with_43_classes / "report.html").read_text()
-    assert all(
-        text in report
-        for text in ("<code>cifar</code>", "12×12", "Groups are unknown", "too few images", "Mean corruption error")
-    )
-    assert report.count("data:image/svg+xml") == 17 and "reported" not in report
-
-
 def test_failing_pictures_cost_no_results(tmp_path, monkeypatch):
-    monkeypatch.setattr(charts, "curves", None)
+    monkeypatch.setattr(charts, "curves", lambda *_: 1 / 0)
     monkeypatch.setattr("robustsign.evaluation.evidence.png", None)
     robustsign.evaluate(ColourModel(), (colour_pixels([0, 1]), [0, 1]), "audit", only="fog").save(tmp_path)
     assert "could not be made" in (tmp_path / "report.html").read_text()

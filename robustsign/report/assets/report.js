@@ -1,0 +1,117 @@
+// Sorts tables and browses failures. Users' text only ever becomes text nodes, never markup.
+"use strict";
+const data = JSON.parse(document.getElementById("failure-data").textContent); // made by failures.py
+const dialog = document.querySelector("dialog");
+const filters = dialog.querySelector("form").elements;
+const PAGE = 48;
+let shownCount = PAGE;
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+// A cell's data-value is lowest where it is worst. Cells without one follow those with one, and sort as text.
+function sortBy(heading) {
+  const table = heading.closest("table");
+  const direction = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+  const rows = [...table.tBodies[0].rows].sort((...pair) => {
+    const [a, b] = pair.map(row => row.cells[heading.cellIndex]);
+    if (a.dataset.value && b.dataset.value) return direction * (a.dataset.value - b.dataset.value);
+    if (a.dataset.value || b.dataset.value) return a.dataset.value ? -1 : 1;
+    return direction * a.textContent.trim().localeCompare(b.textContent.trim(), "en", { numeric: true });
+  });
+  table.tBodies[0].append(...rows);
+  table.querySelector("[aria-sort]")?.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
+}
+
+const className = row => (row < 0 ? "no answer" : data.classes[row]);
+const hasPictures = failure => Boolean(failure.example?.pictures.every(picture => picture !== null));
+const pairsFirst = (a, b) => b.pictures.length - a.pictures.length || a.order - b.order; // examples are saved in a varied order
+
+function failuresOf(list) {
+  return list.parts.flatMap(([number, only]) => {
+    const figure = data.figures[number];
+    const wanted = only && new Set(only);
+    let image = 0;
+    return figure.steps.flatMap((step, row) => {
+      image += step;
+      if (wanted && !wanted.has(image)) return [];
+      const [file, label] = data.images[image];
+      const [threat, path, pictures] = data.examples[figure.examples[image]] ?? [];
+      const example = path && { threat, path, pictures, order: figure.examples[image] };
+      return { file, label, answer: figure.answers[row], threat: figure.title, example };
+    });
+  });
+}
+
+// Offers the classes that these failures have under `key`, the commonest first, and keeps those of the chosen one.
+function filtered(failures, key, chosen) {
+  const counts = new Map(chosen === null ? [] : [[chosen, 0]]);
+  for (const failure of failures) counts.set(failure[key], (counts.get(failure[key]) ?? 0) + 1);
+  const options = [...counts].sort((a, b) => b[1] - a[1]).map(([row, count]) => new Option(`${className(row)} (${count})`, row));
+  filters[key].replaceChildren(new Option("Any", ""), ...options);
+  filters[key].value = chosen ?? "";
+  return failures.filter(failure => chosen === null || failure[key] === chosen);
+}
+
+function caption({ file, label, answer, threat, example }) {
+  const reading = answer === label ? [" read correctly, but not proven"] : [" read as ", element("b", {}, className(answer))];
+  const isUnchanged = example?.pictures.length === 1 && example.threat !== threat;
+  const cause = isUnchanged ? `${threat}; misread even when clean` : (example?.threat ?? threat);
+  return [element("b", {}, className(label)), ...reading, element("br"), cause, element("br"), element("code", {}, file)];
+}
+
+function card(failure) {
+  const pictures = failure.example.pictures.map((picture, index) =>
+    element("img", { className: "pixels", src: data.pictures[picture], alt: index ? "What the model was given" : "The original" }),
+  );
+  const pair = element("div", { className: "pair" }, ...pictures);
+  return element("figure", { className: "card" }, pair, element("figcaption", {}, ...caption(failure)));
+}
+
+function line(failure) {
+  const saved = failure.example ? [element("br"), "Its picture is in the run folder: ", element("code", {}, failure.example.path)] : [];
+  return element("li", {}, ...caption(failure), ...saved);
+}
+
+function show(number, label, answer) {
+  const list = data.lists[number];
+  filters.list.value = number;
+  const failures = filtered(filtered(failuresOf(list), "label", label), "answer", answer);
+  const pictured = failures.filter(hasPictures).sort((a, b) => pairsFirst(a.example, b.example));
+  const others = failures.filter(failure => !hasPictures(failure));
+  const count = failures.length === 1 ? "1 failure" : `${failures.length.toLocaleString("en")} failures`;
+  dialog.querySelector("[role=status]").textContent =
+    `${count} of ${list.model}, ${pictured.length.toLocaleString("en")} with pictures. The original is on the left.`;
+  dialog.querySelector(".cards").replaceChildren(...pictured.slice(0, shownCount).map(card));
+  dialog.querySelector(".unpictured").replaceChildren(...others.slice(0, Math.max(0, shownCount - pictured.length)).map(line));
+  dialog.querySelector(".more").hidden = shownCount >= failures.length;
+}
+
+function showChosen(count) {
+  shownCount = count;
+  show(...["list", "label", "answer"].map(key => (filters[key].value === "" ? null : Number(filters[key].value))));
+}
+
+for (const model of new Set(data.lists.map(list => list.model))) {
+  const options = data.lists.flatMap((list, number) => (list.model === model ? new Option(list.title, number) : []));
+  filters.list.append(element("optgroup", { label: model }, ...options.sort((a, b) => a.text.localeCompare(b.text))));
+}
+for (const heading of document.querySelectorAll(".sortable thead th")) {
+  heading.replaceChildren(element("button", { onclick: () => sortBy(heading) }, ...heading.childNodes));
+}
+dialog.addEventListener("change", () => showChosen(PAGE));
+dialog.querySelector(".more").addEventListener("click", () => showChosen(shownCount * 2));
+document.addEventListener("click", event => {
+  const link = event.target.closest("[data-failures]");
+  if (!link) return;
+  event.preventDefault();
+  shownCount = PAGE;
+  show(...JSON.parse(link.dataset.failures));
+  dialog.showModal();
+  dialog.scrollTop = 0;
+});
+document.body.classList.add("has-scripts");

@@ -1,0 +1,42 @@
+"""Each model's accuracy under each threat, worst first."""
+
+from collections.abc import Mapping
+from statistics import fmean
+from typing import NamedTuple
+
+from robustsign.report.report import Cell, Report
+from robustsign.results.derived import EVERY_THREAT
+from robustsign.results.results import AccuracyFigure
+
+TITLE = "Accuracy under each threat"
+
+
+class Row(NamedTuple):
+    figure: AccuracyFigure  # any of the row's, to describe the threat
+    sample: str
+    cells: dict[str, Cell | None]  # by model
+    replaced: list[str]  # the models for which a stronger attack stands in
+
+
+def content(report: Report) -> dict[str, object]:
+    def place(condition: str) -> tuple[bool, bool, float]:
+        """Clean images lead, the combination of all comes last, and a control follows its threat."""
+        figures = report.headline[report.results.threats[condition].control_of or condition].values()
+        return condition != "clean", condition == EVERY_THREAT.name, fmean(figure.accuracy for figure in figures)
+
+    rows = [_row(report, report.headline[condition]) for condition in sorted(report.headline, key=place)]
+    return {
+        "main": [row for row in rows if len(row.replaced) < len(row.cells)],
+        "weaker": [row for row in rows if row.replaced],
+        "mean_errors": {m: mean for m in report.results.models if (mean := report.results.mean_corruption_error(m))},
+    }
+
+
+def _row(report: Report, figures: Mapping[str, AccuracyFigure]) -> Row:
+    first = next(iter(figures.values()))
+    return Row(
+        first,
+        report.pictures.stored(report.results.evidence.samples.get(first.condition)),
+        {model: report.cell(figure) for model, figure in figures.items()},
+        [model for model, figure in figures.items() if figure in report.replaced],
+    )

@@ -1,0 +1,47 @@
+"""What the figures assume, how the attacks were checked, and what was not tested."""
+
+from collections.abc import Iterator
+
+from robustsign.report.report import Report
+from robustsign.results.derived import EVERY_THREAT
+from robustsign.results.results import AccuracyFigure
+
+TITLE = "How far to trust it"
+_NEVER_TESTED = (
+    "Stickers, paint or damage on real signs.",
+    "Real weather and light: the corruptions are simulated.",
+    "Failures to find the sign in the scene, and signs of other classes.",
+    "Attacks on the training data or the software.",
+)
+
+
+def content(report: Report) -> dict[str, object]:
+    attacks = [figure for figure in report.results.figures if figure.findings]
+    listed = [figure for figure in attacks if figure.is_headline or figure.scope.label or figure.status != "ok"]
+    listed.sort(key=lambda figure: figure.status == "ok")
+    models = report.results.info["models"].values()
+    return {
+        "budgets": list(dict.fromkeys(report.title(f.condition, f.severity) for f in listed if not f.threat.curve_of)),
+        "has_region": any("sticker_region" in figure.threat.settings for figure in attacks),
+        "checked": [(figure, _repairs(figure)) for figure in listed if figure not in report.replaced],
+        "weaker": [(figure, _repairs(figure)) for figure in listed if figure in report.replaced],
+        "sizes": list(dict.fromkeys("{}×{}".format(*facts["input_size"]) for facts in models)),
+        "not_tested": [*_left_out(report), *_NEVER_TESTED],
+    }
+
+
+def _repairs(figure: AccuracyFigure) -> list[str]:
+    return list(dict.fromkeys(repair for details in figure.details or () for repair in details.get("repairs", ())))
+
+
+def _left_out(report: Report) -> Iterator[str]:
+    results = report.results
+    for model in results.models:
+        if lacking := [report.title(e["condition"]) for e in results.info["not_measured"] if e["model"] == model]:
+            yield f"For {model}, which gives no gradients: {'; '.join(lacking)}."
+    offered = [t for t in results.threats.values() if not (t.curve_of or t.control_of or t.name == EVERY_THREAT.name)]
+    absent, ran = [t for t in offered if t.name not in report.headline], {f.condition for f in results.figures}
+    if partly := [threat.title for threat in absent if threat.name in ran]:
+        yield f"Beyond the images that a requirement names: {'; '.join(partly)}."
+    if never := [threat.title for threat in absent if threat.name not in ran]:
+        yield f"Left out of this run: {'; '.join(never)}."

@@ -23,7 +23,7 @@ from robustsign.attacks.target import Scorer, as_logits
 
 # In grey levels. Short moves cross few of a network's kinks, and long ones rise above half precision's rounding.
 _REACHES = (1 / 128, 1, 6)
-_FIRST_MOVES, _MOVES = 4, 12
+_FIRST_MOVES, _MOVES, _TIPPED_PIXELS = 4, 12, 8
 _CLOSE = 0.15  # the relative error under which the first moves settle it
 _WIDEST_ANGLE = 0.25  # in radians. A wider one means that over 6% of the gradient's energy is wrong
 _PRECISION = 1e-6  # of a margin, relative to its size
@@ -92,6 +92,8 @@ def _smoothed(trial: Trial, scorer: Scorer) -> Scorer:
 def _points_near(trial: Trial, rows: Tensor, reach: float, count: int) -> list[Tensor]:
     """Random corners of a small box. It lies a little off each image, away from the ties of flat regions."""
     clean, rngs = to_levels(trial.batch.images[rows]), trial.generators(rows, f"differences {reach} {count}")
+    # Moves must tip a few pixels into the next grey level, or a step that works on bytes would look flat.
+    reach = max(reach, _TIPPED_PIXELS / clean[0, 0].numel())
     noise = partial(draw_uniform, rngs, clean.shape[1:], clean)
     centre = clean.clamp(2 + reach, 253 - reach) + 2 * noise()
     return [(centre + reach * noise().sign()) / 255 for _ in range(count)]

@@ -160,7 +160,8 @@ def _distinct(trial: Trial, versions: Sequence[_Version]) -> list[_Version]:
     for version in sorted(versions, key=lambda version: Repair.EARLY_SCORES in version.made):
         gradient = _direction(version.scorer, trial.batch.images, partial(trial.goal.margin, labels=trial.batch.labels))
         new = gradient.any(1)
-        for _, other in kept:
+        # Scores that are rounded after they are read may have the same gradient, and still rank positions wrongly.
+        for _, other in [] if version.made >= {Repair.EARLY_SCORES, Repair.ROUNDING} else kept:
             new &= (gradient * other).sum(1) < _SAME_DIRECTION
         if new.any():
             kept.append((version, gradient))

@@ -279,9 +279,10 @@ class WithoutRounding(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Keywords | None = None
     ) -> Any:
-        if func.overloadpacket.__name__ in _ROUNDING and args[0].ndim > 1:
-            return args[0].clone()
-        return func(*args, **(kwargs or {}))
+        with torch._C.DisableTorchFunction():  # or Smoothing would take these calls for the model's own
+            if func.overloadpacket.__name__ in _ROUNDING and args[0].ndim > 1:
+                return args[0].clone()
+            return func(*args, **(kwargs or {}))
 
 
 def _tensors(values: Any) -> list[Tensor]:

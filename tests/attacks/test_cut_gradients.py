@@ -139,7 +139,7 @@ SOUND = {
     "fake quantisation": lambda model, x: model(torch.fake_quantize_per_tensor_affine(x, 1 / 31, 0, 0, 255)),
     "its own rounding": lambda model, x: model(RoundsStraightThrough.apply(x)),
     "bfloat16": in_bfloat16,
-    "a converted quantiser": lambda model, x: model(rounded(x * 31) / 31),
+    "a converted quantiser": lambda model, x: model(rounded(x * 31, 0, 31) / 31),
 }
 
 
@@ -212,3 +212,11 @@ def test_a_sawtooth_inside_the_model_is_marked():
     """Its gradient is the true one, so finite differences confirm it, and it leads the wrong way."""
     table, *_ = attacked(lambda images: teeth(images, 1 / 777), effort=0.02)
     assert table.status.linf_worst == "unreliable" and "surer" in table.reason.linf_worst
+
+
+def test_a_bridged_gradient_passes_the_check():
+    network, pixels = small_cnn(), random_pixels(4)
+    trial = trial_for(lambda images: network(median_of_brightness(images)), pixels, [0] * 4, LinfBudget(1))
+    bridged, cut = repaired_surrogates(trial)[0]
+    assert gradient_is_true(trial, [bridged], torch.arange(4)).all()
+    assert gradient_is_true(trial, [cut], torch.arange(4)).sum() <= 1

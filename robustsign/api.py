@@ -70,7 +70,7 @@ def load_model(
 ) -> Model:
     """Open a saved model's folder or a user's file, or wrap an `nn.Module` or a function on arrays.
 
-    `preprocessing` takes input_range, resize, image_size, mean, std, bgr, layout and classes.
+    `preprocessing` takes the model's flags with underscores, such as input_range, mean, fit or classes.
     A path that ends in +patchcleanser gives the model wrapped against stickers of `sticker_size`.
     """
     settings = validated(ModelSettings, _plain(preprocessing), "argument")

@@ -44,7 +44,9 @@ def junit_cases(run):
 
 def replayed(run, *flags):
     """How many of a run's examples `replay` confirms, which must be all of them."""
-    confirmed, total = re.search(r"(\d+) of (\d+) examples confirmed", cli("replay", run, *flags)).groups()
+    if "nothing to confirm" in (printed := cli("replay", run, *flags)):
+        return 0
+    confirmed, total = re.search(r"(\d+) of (\d+) examples confirmed", printed).groups()
     assert confirmed == total
     return int(confirmed)
 

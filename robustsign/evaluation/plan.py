@@ -65,6 +65,7 @@ class Plan:
         if only_required:
             self._chosen += [self.catalogue.named(name) for name in named if name != EVERY_THREAT.name]
         for threat in self._chosen:
+            threat.set_up(Request(attack, dataset=dataset))  # raises where the data does not suit it
             models = [threat.model_for(model, attack) for model in models]
         matches = [(model, matching.match(model, dataset)) for model in _named_apart(models)]
         self.class_table = matching.class_table(dataset, matches)

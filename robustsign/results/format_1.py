@@ -25,6 +25,8 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
     for threat in threats.values():
         if threat["family"] == "sticker" and picture:
             threat["content"] = f"? {content['key']}"  # its pixels were not recorded, so it equals no other run's
+    for training in (facts["training"] for facts in content["models"].values() if "training" in facts):
+        training.setdefault("hardened", training["supervision"].startswith("class labels, on augmented"))
     doubted = {(figure["model"], figure["condition"]) for figure in content["figures"] if figure["status"] != "ok"}
     for figure in content["figures"]:
         threat = threats[figure["condition"]]

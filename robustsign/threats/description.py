@@ -1,5 +1,6 @@
 """What results, requirements and reports know of a threat. It is stored with them, so they need not run its code."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,7 +11,7 @@ BOUNDS = {"measured": "measured", "attack": "upper", "certificate": "lower"}  # 
 class Description:
     title: str
     sentence: str  # for a reader who knows no machine learning; {n} stands for the severity
-    unit: str = ""  # of the severity, which for an attack is its budget
+    unit: str = ""  # of the severity, in the plural. An attack's severity is its budget
     kind: Literal["measured", "attack", "certificate"] = "attack"
     name: str = ""
     family: str = ""  # shared by threats that allow the same changes, and so bound the same accuracy
@@ -31,4 +32,5 @@ class Description:
         """A severity with its unit or its scale. Empty for a threat that has one strength only."""
         if self.highest_severity:
             return f"severity {severity} of {self.highest_severity}"
-        return f"{severity} {self.unit}" if self.unit else ""
+        unit = re.sub(r"s\b", "", self.unit, count=1) if severity == 1 else self.unit
+        return f"{severity} {unit}" if unit else ""

@@ -32,13 +32,14 @@ def _axes(file: BytesIO, size: tuple[float, float], box: tuple[float, float, flo
 def curves(series: Sequence[Sequence[Cell]], axis_label: str) -> bytes:
     """Accuracy against severity with its interval, one series per model. Unreliable points are hollow."""
     with _axes(file := BytesIO(), (2.9, 2.0), (0.17, 0.21, 0.8, 0.75)) as axes:
-        for cells, (colour, marker, _) in zip(series, cycle(SERIES), strict=False):
+        for number, cells in enumerate(series):
+            (colour, marker, _), dashes = SERIES[number % len(SERIES)], "-" if number < len(SERIES) else "--"
             x, y = np.array([c.figure.severity for c in cells]), np.array([c.rate for c in cells])
             sound = np.array([not c.is_unreliable for c in cells], bool)
             axes.fill_between(
                 x, [c.interval[0] for c in cells], [c.interval[1] for c in cells], color=colour, alpha=0.13, linewidth=0
             )
-            axes.plot(x, y, color=colour, marker=marker, markersize=4, linewidth=1.2)
+            axes.plot(x, y, dashes, color=colour, marker=marker, markersize=4, linewidth=1.2)
             if not sound.all():
                 axes.plot(x[~sound], y[~sound], marker, color=colour, markersize=7, markerfacecolor="white")
         axes.set(

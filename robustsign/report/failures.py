@@ -55,7 +55,8 @@ class Failures:
         return Link(number, label, answer)
 
     def link_to_figure(self, figure: AccuracyFigure, label: int | None = None, answer: int | None = None) -> Link:
-        return self.link(self._title(figure), {figure: None}, label, answer)
+        heading = ", ".join(filter(None, (self._title(figure), figure.scope.label)))
+        return self.link(heading, {figure: None}, label, answer)
 
     def link_to_verdict(self, verdict: Verdict, heading: str) -> Link:
         return self.link(f"Requirement: {heading}", _by_figure(verdict))
@@ -86,6 +87,12 @@ class Failures:
         failed = [self._positions_of(verdict) for verdict in verdicts if verdict.outcome == FAIL]
         self._fill(paths, in_turns(failed), _ROOM_FOR_VERDICTS)
         self._fill(paths, in_turns(sorted(own.values()) for own in shown.values()), _ROOM_FOR_PICTURES)
+        embedded = {
+            position: (title(results.threats, e["condition"], e["severity"]), [paths[path] for path in _paths(e)])
+            for position, e in enumerate(examples)
+            if all(path in paths for path in _paths(e))
+        }
+        shown = {f: {image: place for image, place in own.items() if place in embedded} for f, own in shown.items()}
         return {
             "classes": results.classes,
             "images": {row.Index: (row.file, row.label) for row in results.images.sort_index().itertuples()},
@@ -98,10 +105,7 @@ class Failures:
                 for _, heading, failing in self._lists.values()
             ],
             "figures": [self._packed(figure) | {"examples": shown[figure]} for figure in figures],
-            "examples": [
-                (title(results.threats, e["condition"], e["severity"]), e["file"], [paths.get(p) for p in _paths(e)])
-                for e in examples
-            ],
+            "examples": embedded,
             "pictures": [self.pictures.stored(path) for path in paths],
         }
 

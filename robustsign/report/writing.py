@@ -3,13 +3,14 @@
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
+from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, pass_context
 
 from robustsign.core import storage
 from robustsign.core.text import listing
@@ -54,37 +55,45 @@ Contents = Mapping[ModuleType, dict[str, object]]
 
 
 def _markdown(report: Report, contents: Contents) -> str:
-    sections = _filled(_environment(report, finalize=markdown_text), contents, "markdown")
+    sections = _filled("markdown", contents, _shared_variables(report))
     parts = [f"## {title}\n\n{text}" if title else text for _, title, text in sections]
     return "\n\n".join(["# Robustness report", *parts, "report.html beside this file has the pictures and more.\n"])
 
 
 def _html(report: Report, contents: Contents) -> str:
-    environment = _environment(report, autoescape=True)
-    environment.globals["parts"] = environment.get_template("parts.jinja").module
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment, shared = _environment("html"), _shared_variables(report)
+    shared["parts"] = environment.get_template("parts.jinja").make_module(shared)
     script = (files("robustsign.report") / "assets" / "report.js").read_text(encoding="utf-8")
     return environment.get_template("report.html.jinja").render(
-        sections=list(_filled(environment, contents, "html")),
+        shared,
+        sections=list(_filled("html", contents, shared)),
         failures=report.failures.data(report.verdicts),  # after the sections, which have said what they link to
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
     )
 
 
-def _environment(report: Report, **escaping: Any) -> Environment:
-    environment, results = templates("robustsign.report", "robustsign.report.sections", **escaping), report.results
+def _shared_variables(report: Report) -> dict[str, object]:
+    results = report.results
+    return {"report": report, "results": results, "info": results.info, "models": results.models}
+
+
+@cache
+def _environment(block: str) -> Environment:
+    escaping = {"autoescape": True} if block == "html" else {"finalize": markdown_text}
+    environment = templates("robustsign.report", "robustsign.report.sections", **escaping)
     environment.filters |= {function.__name__: function for function in _FILTERS}
-    environment.filters |= {"threat": report.title, "with_titles": report.with_titles}
-    environment.globals |= {"report": report, "results": results, "info": results.info, "models": results.models}
+    environment.filters["threat"] = pass_context(lambda context, *threat: context["report"].title(*threat))
+    environment.filters["with_titles"] = pass_context(lambda context, text: context["report"].with_titles(text))
     environment.globals["few_images"] = FEW_IMAGES
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 
 
-def _filled(environment: Environment, contents: Contents, block: str) -> Iterator[tuple[str, str, str]]:
+def _filled(block: str, contents: Contents, shared: dict[str, object]) -> Iterator[tuple[str, str, str]]:
     """The name, title and text of each section whose template has this block."""
     for section, content in contents.items():
         name = section.__name__.rpartition(".")[2]
-        template = environment.get_template(f"{name}.jinja")
+        template = _environment(block).get_template(f"{name}.jinja")
         if block in template.blocks:
-            yield name, section.TITLE, "".join(template.blocks[block](template.new_context(content))).strip()
+            yield name, section.TITLE, "".join(template.blocks[block](template.new_context(shared | content))).strip()

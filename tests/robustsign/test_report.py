@@ -194,6 +194,12 @@ def test_the_weakest_slice_is_on_the_first_screen(tmp_path):
     assert re.search(r"brightness < \d+ of 255 0% 0 of 30", words(markup(tmp_path, end="<nav")))
 
 
+def test_after_verify_the_first_screen_has_the_threats_that_ran_on_some_classes(tmp_path):
+    labels, require = np.arange(90) % 3, requirements(tmp_path, {"condition": "fog", "class": "stop", "at_least": 0.9})
+    robustsign.verify(Timid(), (colour_pixels(labels), labels), require, classes=NAMES).save(tmp_path)
+    assert "Worst threats Fog 0% 0 of 30; severity 5 of 5, only stop" in words(markup(tmp_path))
+
+
 def test_a_users_threat_appears_like_any_other(tmp_path):
     def night(images):
         """A {dark} <b>road</b>."""
@@ -236,6 +242,14 @@ def test_the_page_stays_under_15_mb_with_12630_images_whose_pictures_are_all_sav
         small.evidence.examples.append(example | paths | {"image": example["image"] + start})
     write_report(small, tmp_path)
     assert sum(map(len, small.pictures.values())) > 40e6 > 15e6 > (tmp_path / "report.html").stat().st_size
+
+
+def test_large_pictures_are_compressed_for_the_page(tmp_path):
+    labels = np.arange(6) % 3
+    results = robustsign.evaluate(Timid(), (colour_pixels(labels, (256, 256)), labels), only="fog")
+    results.save(tmp_path)
+    embedded = set(re.findall(r'data:image/webp;base64,([^"]+)', (tmp_path / "report.html").read_text()))
+    assert len(embedded) >= 8 and sum(map(len, embedded)) < sum(map(len, results.pictures.values())) / 4
 
 
 def test_the_report_is_rebuilt_without_models_or_data(run):

@@ -176,7 +176,7 @@ def test_the_page_is_self_contained_and_fits_a_desktop_a_phone_and_a4(opened, re
 def test_a_pass_says_so_and_the_gate_overrules_it(opened, passed, comparison, width):
     assert "Pass" in opened(passed, width).inner_text(".verdict")
     page = opened(comparison, width)
-    assert "Fail" in page.inner_text(".verdict") and "No worse than before: Fog" in page.inner_text("#changes")
+    assert "Fail" in page.inner_text(".verdict") and "Fog got worse" in page.inner_text("#changes")
     page.locator("#changes tr", has_text="Fog").get_by_role("link").last.click()
     assert listed_files(page) == failing_files(comparison, "condition == 'fog'")
 

@@ -28,7 +28,6 @@ function sortBy(heading) {
 }
 
 const className = row => (row < 0 ? "no answer" : data.classes[row]);
-const hasPictures = failure => Boolean(failure.example?.pictures.every(picture => picture !== null));
 const pairsFirst = (a, b) => b.pictures.length - a.pictures.length || a.order - b.order; // examples are saved in a varied order
 
 function failuresOf(list) {
@@ -40,8 +39,8 @@ function failuresOf(list) {
       image += step;
       if (wanted && !wanted.has(image)) return [];
       const [file, label] = data.images[image];
-      const [threat, path, pictures] = data.examples[figure.examples[image]] ?? [];
-      const example = path && { threat, path, pictures, order: figure.examples[image] };
+      const [threat, pictures] = data.examples[figure.examples[image]] ?? [];
+      const example = pictures && { threat, pictures, order: figure.examples[image] };
       return { file, label, answer: figure.answers[row], threat: figure.title, example };
     });
   });
@@ -72,22 +71,17 @@ function card(failure) {
   return element("figure", { className: "card" }, pair, element("figcaption", {}, ...caption(failure)));
 }
 
-function line(failure) {
-  const saved = failure.example ? [element("br"), "Its picture is in the run folder: ", element("code", {}, failure.example.path)] : [];
-  return element("li", {}, ...caption(failure), ...saved);
-}
-
 function show(number, label, answer) {
   const list = data.lists[number];
   filters.list.value = number;
   const failures = filtered(filtered(failuresOf(list), "label", label), "answer", answer);
-  const pictured = failures.filter(hasPictures).sort((a, b) => pairsFirst(a.example, b.example));
-  const others = failures.filter(failure => !hasPictures(failure));
+  const pictured = failures.filter(failure => failure.example).sort((a, b) => pairsFirst(a.example, b.example));
+  const others = failures.filter(failure => !failure.example);
   const count = failures.length === 1 ? "1 failure" : `${failures.length.toLocaleString("en")} failures`;
   dialog.querySelector("[role=status]").textContent =
-    `${count} of ${list.model}, ${pictured.length.toLocaleString("en")} with pictures. The original is on the left.`;
+    `${count} of ${list.model}, ${pictured.length.toLocaleString("en")} with pictures here. The original is on the left.`;
   dialog.querySelector(".cards").replaceChildren(...pictured.slice(0, shownCount).map(card));
-  dialog.querySelector(".unpictured").replaceChildren(...others.slice(0, Math.max(0, shownCount - pictured.length)).map(line));
+  dialog.querySelector(".unpictured").replaceChildren(...others.slice(0, Math.max(0, shownCount - pictured.length)).map(failure => element("li", {}, ...caption(failure))));
   dialog.querySelector(".more").hidden = shownCount >= failures.length;
 }
 

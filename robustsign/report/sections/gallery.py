@@ -11,7 +11,8 @@ _CARDS = 24
 
 
 def content(report: Report) -> dict[str, object]:
-    results, main = report.results, {(figure.model, figure.condition) for figure in report.main_figures}
+    results = report.results
+    main = {(figure.model, figure.condition) for figure in results.figures if figure not in report.replaced}
     left = [example for example in results.evidence.examples if (example["model"], example["condition"]) in main]
     signs = results.images.group.to_dict()
     light = (results.properties.brightness // 64).to_dict() if "brightness" in results.properties else {}

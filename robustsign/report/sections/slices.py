@@ -7,6 +7,7 @@ from robustsign.results import where
 from robustsign.results.slices import Slice
 
 TITLE = "Kinds of image"
+_ROWS = 5  # beyond these, only gaps that are real
 _UNITS = {"width": " px", "height": " px", "brightness": " of 255"}
 
 
@@ -24,7 +25,7 @@ def content(report: Report) -> dict[str, object]:
 
 def rows(report: Report, model: str) -> list[Row]:
     found = []
-    for one in report.slices[model]:
+    for one in (one for place, one in enumerate(report.slices[model]) if one.significant or place < _ROWS):
         words = one.clause.replace(" >= ", " ≥ ") + _UNITS.get(where.parse(one.clause)[0], "")
         own = report.cell_of_part(one.figure, one.rows, f"Clean images where {words}")
         rest = report.cell_of_part(one.figure, ~one.rows, f"Clean images, except where {words}")

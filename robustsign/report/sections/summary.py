@@ -8,7 +8,7 @@ from robustsign.core.text import listing
 from robustsign.report.report import FEW_IMAGES, Cell, Report
 from robustsign.report.sections import classes, slices
 from robustsign.report.wording import counted, few
-from robustsign.results.results import Results
+from robustsign.results.results import AccuracyFigure, Results
 from robustsign.results.verdicts import FAIL, INCONCLUSIVE
 
 TITLE = ""
@@ -30,12 +30,19 @@ class Weakness(NamedTuple):
 def content(report: Report) -> dict[str, object]:
     models = report.results.models
     faced = [figure for model in models for figure in report.threats_to(model)]
+    # After `verify`, a threat may have met only the images that a requirement names.
+    faced += [
+        figure
+        for figure in report.results.figures
+        if figure.condition not in report.headline and figure.bound != "lower"
+        if figure.scope.label and not figure.scope.read_as
+    ]
     overall = {
         name: sum(figure.accuracy for figure in row.values()) / len(row) for name, row in report.headline.items()
     }
     threats = [
-        Weakness(figure.threat.title, cell, figure.threat.strength(figure.severity))
-        for figure in sorted(faced, key=lambda figure: (figure.accuracy, overall[figure.condition]))
+        Weakness(figure.threat.title, cell, _limits(figure))
+        for figure in sorted(faced, key=lambda figure: (figure.accuracy, overall.get(figure.condition, 0)))
         if (cell := report.cell(figure)) and cell.rate < 1
     ]
     rows = sorted((row for model in models for row in classes.table(report, model).rows), key=classes.worst_first)
@@ -54,6 +61,11 @@ def content(report: Report) -> dict[str, object]:
         "slice": min(weakest, key=lambda row: row.slice.accuracy, default=None),
         "cautions": [*_of_the_evidence(report), *_of_our_models(report.results), *report.results.info["warnings"]],
     }
+
+
+def _limits(figure: AccuracyFigure) -> str:
+    images = f"only {figure.scope.label}" if figure.scope.label else ""
+    return ", ".join(filter(None, (figure.threat.strength(figure.severity), images)))
 
 
 def _worst(ranked: Iterable[Weakness]) -> tuple[list[Weakness], list[str]]:

@@ -38,6 +38,7 @@ _ALWAYS_CONVERTED = set(
     PRelu Pad Pow Reciprocal ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Selu Shape Sigmoid
     Sin Slice Softmax Softplus Softsign Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Unsqueeze""".split()  # noqa: SIM905
 )
+_NEEDED_STORED_WEIGHTS = {"Conv", "ConvTranspose", "LayerNormalization", "InstanceNormalization"}
 
 
 def accepts(path: Path) -> bool:
@@ -174,7 +175,7 @@ def _was_always_converted(node: NodeProto, stored: set[str]) -> bool:
     pads = list(options["pads"].ints) if "pads" in options and node.op_type == "AveragePool" else []
     return (
         node.op_type in _ALWAYS_CONVERTED
-        and (not re.search("Conv|Normalization", node.op_type) or stored.issuperset(filter(None, node.input[1:])))
+        and (node.op_type not in _NEEDED_STORED_WEIGHTS or stored.issuperset(filter(None, node.input[1:])))
         and not ("auto_pad" in options and options["auto_pad"].s.startswith(b"SAME"))
         and not ("antialias" in options and options["antialias"].i)
         and not ("to" in options and options["to"].i not in (TensorProto.FLOAT, TensorProto.INT64))

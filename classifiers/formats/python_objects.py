@@ -32,6 +32,7 @@ class PythonModel(TorchModel):
     def target(self, judge: Adapted, probe: Tensor) -> Target:
         if isinstance(self.given, nn.Module):
             return super().target(judge, probe)
+        self.facts["outputs"] = judge(probe[:1]).shape[1]  # a function that gives just labels cannot say so itself
         self.notes.append("is a black box without gradients, so only attacks that need none run on it.")
         return Supplied.target(self, judge, probe)
 

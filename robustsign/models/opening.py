@@ -155,8 +155,8 @@ def _recorded(settings: ModelSettings, preprocessing: Preprocessing, size: Size)
 def stated_settings(card: Mapping[str, Any]) -> ModelSettings:
     """The settings that open a model again as its card records it, whatever its file states."""
     recorded = {key: value for key, value in card.get("preprocessing", {}).items() if key != "grey"}
-    settings = ModelSettings(
-        **ModelSettings().model_dump() | recorded | {"model_output": card.get("output", DEFAULT_OUTPUT)}
-    )
+    numbers = [str(output) for output in range(card.get("outputs", 0))]
+    reading = {"model_output": card.get("output", DEFAULT_OUTPUT), "classes": numbers or None}
+    settings = ModelSettings(**ModelSettings().model_dump() | recorded | reading)
     # As they were recorded: a digest tells 0 from 0.0.
     return settings.model_copy(update={key: recorded[key] for key in ("mean", "std") if key in recorded})

@@ -1,6 +1,7 @@
 """Nothing about a supplier's model is guessed silently, and no figure outlives a change to it."""
 
 import json
+import re
 import sys
 from collections import namedtuple
 
@@ -165,6 +166,12 @@ def test_a_rerun_after_any_change_to_python_code_equals_a_fresh_run(tmp_path, at
         assert attack(f"{tmp_path}/mine.py:load", "--image-size", 16)[0] == expected
         digests.append(robustsign.load_model(f"{tmp_path}/mine.py:load", image_size=16, classes=list("012")).digest)
     assert digests[0] == digests[2] != digests[1]
+
+
+def test_a_black_box_that_gives_just_labels_is_replayed(tmp_path, attack):
+    (tmp_path / "mine.py").write_text("def load(): return lambda x: x.max((2, 3)).argmax(1)")
+    attack(f"{tmp_path}/mine.py:load", "--image-size", 16, only="sticker")
+    assert re.search(r"\b([1-9]\d*) of \1 examples confirmed", cli("replay", tmp_path / "run", "--trust"))
 
 
 @pytest.mark.parametrize("when", ["on import", "in forward"])

@@ -34,6 +34,7 @@ class EncoderSettings(Schedule):
     steady: Annotated[bool, Flag("", "Train filter-vae by the recipe that withstands corruptions better")] = False
     levels: int = Field(default=48, ge=2, le=256)  # of each latent, under that recipe and in filter-vae-wide
     attempts: Count = 4  # the most trainings of those two, each of half the steps
+    most_doubt: Share = 0.015  # up to which such a training is kept at once; 0 runs every attempt
     learning_rate: Positive = 3e-3
     encoder_rate: Positive = 0.2  # the encoder's learning rate, as a share of the decoder's
     latents: Annotated[int, Field(ge=3, le=64)] | None = None  # 10, or 32 for data without factors

@@ -78,7 +78,7 @@ def trials_of(study: Study, path: Path, config: Path | None, flags: Mapping[str,
 
 
 def _combined(study: Study, path: Path, config: Path | None, flags: Mapping[str, Any]) -> list[Trial]:
-    """A trial that several studies share counts once, in the first of them."""
+    """The trials of the studies that this one combines. One that several share counts once, in the first."""
     trials: dict[str, Trial] = {}
     for name in study.combines:
         part_path = path.parent / name.replace("\\", "/")

@@ -68,7 +68,7 @@ def run_trial(job: Job, data: PortableDataset) -> Finished:
 
 
 def run_elsewhere(job: Job, data: PortableDataset) -> tuple[Finished, dict[Path, bytes]]:
-    """On a machine that shares no disk. The trained files travel back with the record."""
+    """Runs a trial on a machine that shares no disk, and returns the trained files with the record."""
     with TemporaryDirectory() as folder:
         here = copy(job)
         here.folder = Path(folder)

@@ -44,7 +44,7 @@ def factor_table(dataset: Dataset) -> np.ndarray:
 
 
 def measure(encode: Callable[[np.ndarray], np.ndarray], factors: np.ndarray) -> Metrics:
-    """`encode` gives the codes of rows of `factors`."""
+    """Every metric. `factors` is images×factors, and `encode` gives the codes of the images in some of its rows."""
     rng = np.random.default_rng(0)
     rows = rng.permutation(len(factors))[:_SAMPLE]
     codes, sampled = encode(rows), factors[rows]
@@ -85,6 +85,6 @@ def of_model(model: Model, dataset: Dataset) -> Metrics:
 
 
 def of_perfect_code(dataset: Dataset) -> Metrics:
-    """The factors themselves, scaled like latents: the most that each metric gives on this data."""
+    """The metrics of a code that is the factors themselves, scaled like latents, for comparison."""
     factors = factor_table(dataset)
     return measure(((factors - factors.mean(0)) / factors.std(0)).__getitem__, factors)

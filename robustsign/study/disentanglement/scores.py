@@ -22,7 +22,7 @@ def mig(codes: np.ndarray, factors: np.ndarray) -> float:
 
 
 def sap(codes: np.ndarray, factors: np.ndarray) -> float:
-    """Kumar et al. (2018), with disentanglement_lib's classifier on each single latent."""
+    """The separated attribute predictability of Kumar et al. (2018), with disentanglement_lib's classifier."""
 
     def accuracy(latent: np.ndarray, factor: np.ndarray) -> float:
         return _fitted(LinearSVC(C=0.01, class_weight="balanced", random_state=0), latent[:, None], factor)[1]
@@ -31,7 +31,7 @@ def sap(codes: np.ndarray, factors: np.ndarray) -> float:
 
 
 def sap_continuous(codes: np.ndarray, factors: np.ndarray) -> float:
-    """The same gap, in squared correlations."""
+    """SAP with each latent's squared correlation with the factor as its score."""
     return _mean_gap((_standardised(_varying(codes)).T @ _standardised(factors) / len(codes)) ** 2)
 
 
@@ -63,7 +63,7 @@ def dedication(importances: np.ndarray) -> float:
 
 
 def _fitted(estimator: Any, inputs: np.ndarray, targets: np.ndarray) -> tuple[Any, float]:
-    """Fitted on the first two thirds of the rows, and scored on the rest."""
+    """A copy of the estimator, fitted on the first two thirds of the rows, and its score on the rest."""
     cut = 2 * len(inputs) // 3
     with warnings.catch_warnings(action="ignore"):  # about convergence, and factors of many values
         model = clone(estimator).fit(inputs[:cut], targets[:cut])
@@ -71,7 +71,7 @@ def _fitted(estimator: Any, inputs: np.ndarray, targets: np.ndarray) -> tuple[An
 
 
 def _varying(codes: np.ndarray) -> np.ndarray:
-    """Constant latents must change no score. Where all are constant, one stays, and scores nothing."""
+    """The codes without their constant latents, which must change no score. If all are constant, one stays."""
     varies = np.ptp(codes, axis=0) > 0
     return codes[:, varies] if varies.any() else codes[:, :1]
 
@@ -81,6 +81,6 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 
 def _mean_gap(scores: np.ndarray) -> float:
-    """Between the two best latents of each factor."""
+    """The gap between each factor's two best latents, as a mean over the factors. `scores` is latents×factors."""
     ranked = np.sort(np.vstack([np.zeros_like(scores[:1]), scores]), 0)
     return float((ranked[-1] - ranked[-2]).mean())

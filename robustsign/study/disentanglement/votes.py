@@ -11,7 +11,7 @@ _COLLAPSED = 0.05  # the deviation under which a latent has no vote, as in disen
 
 
 def one_factor_fixed(codes: np.ndarray, factors: np.ndarray, rng: np.random.Generator) -> float | None:
-    """Metric I, which is FactorVAE's, from a sample of codes."""
+    """Metric I (FactorVAE's): how well the latent that varies least names the factor that is held fixed."""
     sets = [alike(values[:, None]) for values in factors.T]
     return _majority_accuracy(sets, codes.__getitem__, codes.std(0), np.argmin, rng)
 

@@ -22,7 +22,6 @@ _MOST_PAIRS = 2000  # from which the factors' directions are found
 class WideFilterVae(FilterVae):
     """No latent is priced out, so a factor spreads over several. The heads read all that are relevant."""
 
-    most_doubt = 0.015
     spn_clusters = 3
 
     @classmethod
@@ -37,7 +36,7 @@ class WideFilterVae(FilterVae):
         if settings.pair_changes != "one":
             raise InputError("This recipe needs pairs that differ in one factor. Set encoder.pair_changes = 'one'.")
         super().__init__(data, settings, seed)
-        self.most_attempts = settings.attempts
+        self.most_attempts, self.most_doubt = settings.attempts, settings.most_doubt
 
     def stepped_latents(self) -> int:
         return self.latents

@@ -15,6 +15,7 @@ from robustsign.data.pairs import draw_pairs
 from robustsign.data.training_set import TrainingSet
 from robustsign.training.encoders.filters import kl_to_prior
 from robustsign.training.encoders.latents import choose_latents
+from robustsign.training.encoders.relevance import Relevance
 from robustsign.training.loop import Objective, Review
 
 log = logging.getLogger(__name__)
@@ -102,7 +103,7 @@ class Vae(Objective):
         """Each latent's learned relevance in 0..1, for a method that learns one."""
         return None
 
-    def relevance(self) -> dict[str, Any]:
+    def relevance(self) -> Relevance:
         learned = self.indicator()
         return {
             "kl": self.latent_kl.tolist(),

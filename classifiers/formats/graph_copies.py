@@ -23,7 +23,7 @@ _QUANTISING = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 _ORDER_KEEPING = _QUANTISING | {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Log", "Clip"}
 _AVERAGING = {"Add", "Sum", "Mean", "Concat", "ReduceMean", "ReduceSum"}
 _HARD = {"Sign", "Round", "Floor", "Ceil", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "ArgMax"}
-_EXACT, _CLOSE, _FEW_LEVELS, _AFTER_ROUNDING = 1e-3, 1e-2, 0.05, 0.25  # tolerances, as shares of the largest value
+_EXACT, _CLOSE, _AFTER_ROUNDING = 1e-3, 1e-2, 0.25  # tolerances, as shares of the largest value
 
 
 @dataclass(frozen=True)
@@ -161,9 +161,9 @@ class GraphFile(Supplied):
             raise UnconvertibleError("its copy in torch scores otherwise than the file")
         whole = _fastest(alone, probe, judge.one_at_a_time, copy.has(_HARD), _AFTER_ROUNDING if rounds else _EXACT)
         surrogates, ranks_alike = _surrogates(copy, logits, whole, probe, rounds)
-        is_close = bool(error.max() <= (_FEW_LEVELS if is_quantised else _EXACT))
-        faithful = is_close and ranks_alike and agreement(whole(probe), judge(probe), _AFTER_ROUNDING) == 1
-        is_twin = is_close and not rounds and whole.network is copy and whole.traceable
+        is_exact = bool(error.max() <= _EXACT)
+        faithful = is_exact and ranks_alike and not is_quantised  # int8 kernels round in their own ways
+        is_twin = is_exact and not rounds and whole.network is copy and whole.traceable
         return replace(target, surrogates=surrogates, faithful=faithful, twin=whole if is_twin else None)
 
     def _error(self, copy: GraphCopy, logits: list[str], alone: Adapted, probe: Tensor) -> Tensor:

@@ -81,11 +81,10 @@ class Preprocessing:
             luma, *chroma = cv2.split(cv2.cvtColor(image, cv2.COLOR_RGB2YCrCb))
             return cv2.cvtColor(cv2.merge([equalise(luma), *chroma]), cv2.COLOR_YCrCb2RGB)
 
-        with torch._C.DisableTorchFunction():  # so that the repair of hidden gradients leaves this alone
-            exact = to_floats(np.stack([one(image) for image in to_bytes(images)]), images.device)
-            before, after = (_luma(each).std((1, 2, 3), keepdim=True) for each in (images.detach(), exact))
-            stretched = images + (after / before.clamp(min=1 / 255) - 1) * _luma(images)
-            return exact + (stretched - stretched.detach())
+        exact = to_floats(np.stack([one(image) for image in to_bytes(images)]), images.device)
+        before, after = (_luma(each).std((1, 2, 3), keepdim=True) for each in (images.detach(), exact))
+        stretched = images + (after / before.clamp(min=1 / 255) - 1) * _luma(images)
+        return exact + (stretched - stretched.detach())
 
 
 def rounded(values: Tensor, low: Any, high: Any) -> Tensor:

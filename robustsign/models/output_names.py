@@ -22,12 +22,12 @@ def output_names(supplied: Supplied, outputs: int, given: str | Sequence[str] | 
         return names, ids
     if "classes" in supplied.facts:  # one of our exports
         return supplied.facts["classes"], supplied.facts["class_ids"]
-    names = supplied.class_names
-    if names and len(names) != outputs:
-        supplied.notes.append(f"names {len(names)} classes for its {outputs} outputs, so the names are ignored.")
-    elif names:
-        ids = [class_index(name, gtsrb.CLASS_NAMES) for name in names]
-        return names, None if None in ids else [number for number in ids if number is not None]
+    stated = supplied.class_names
+    if stated and len(stated) != outputs:
+        supplied.notes.append(f"names {len(stated)} classes for its {outputs} outputs, so the names are ignored.")
+    elif stated:
+        known = [class_index(name, gtsrb.CLASS_NAMES) for name in stated]
+        return stated, None if None in known else [number for number in known if number is not None]
     return None, None
 
 

@@ -59,7 +59,7 @@ def mistaken(labels, rows, answer=None):
 def test_every_failure_behind_a_failed_requirement_is_saved_and_replays(tmp_path):
     pixels, labels = mistaken(np.arange(210) % 3, [0, 3])
     np.savez(tmp_path / "d.npz", images=pixels, labels=labels, class_names=NAMES)
-    (tmp_path / "m.py").write_text("from tests.robustsign.test_report import Timid\nmodel = Timid()")
+    (tmp_path / "m.py").write_text("from tests.robustsign.test_report import Timid\nmodel = lambda: Timid()")
     fog = {"condition": "fog", "class": "stop", "at_least": 0.95}
     aimed = {"condition": "sticker", "class": "go", "read_as": "stop", "at_most": 0.1}
     flags = "--only", "fog,sticker", "--sticker-size", 12, "--sticker-fill", "red,blue", "--run", tmp_path / "run"
@@ -102,19 +102,19 @@ def test_the_gallery_has_each_photo_once_and_every_class_has_saved_failures(tmp_
 def test_classes_come_worst_first_with_their_ties_and_small_samples_look_small(tmp_path):
     labels = np.array([0] * 40 + [1] * 40 + [2])
     data = mistaken(labels, [*range(4), *range(40, 60), 80], answer=np.array([1] * 4 + [0] * 21))
-    robustsign.evaluate(ColourModel(), data, only="pixelate,motion_blur", classes=NAMES).save(tmp_path)
+    robustsign.evaluate(ColourModel(), data, only="pixelate,motion_blur").save(tmp_path)
     rows = rows_after(tmp_path, "Class</th>")
-    assert [words(row[0]) for row in rows] == ["go", "stop", "turn"]
+    assert [words(row[0]) for row in rows] == ["1", "0", "2"]
     assert ["small" in row[1].partition(">")[0] for row in rows] == [False, False, True]
     assert words(rows[0][1]).startswith("50.0% 20 of 40") and "Motion blur; Low resolution" in rows[0][-1]
 
 
 def test_confusions_are_compared_by_rate_whatever_the_sample_sizes(tmp_path):
-    data = mistaken(np.arange(600) % 3, np.arange(0, 150, 3), answer=2)  # 50 of the 200 stop signs
+    data = mistaken(np.arange(600) % 3, np.arange(0, 150, 3), answer=2)  # 50 of the 200 of class 0
     (tmp_path / "c.toml").write_text("attack.corruption_images = 60")
-    robustsign.evaluate(Timid(), data, only="fog", classes=NAMES, config=tmp_path / "c.toml").save(tmp_path)
+    robustsign.evaluate(Timid(), data, only="fog", config=tmp_path / "c.toml").save(tmp_path)
     rows = [list(map(words, row)) for row in rows_after(tmp_path, "Most often under")]
-    assert ["stop", "turn", "25.0% 50 of 200", "100% 20 of 20", "Fog"] in rows
+    assert ["0", "2", "25.0% 50 of 200", "100% 20 of 20", "Fog"] in rows
 
 
 def test_an_unreliable_attack_is_marked_where_a_model_may_withhold_answers(run):

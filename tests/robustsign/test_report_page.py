@@ -218,8 +218,8 @@ def test_a_wide_table_keeps_its_names_in_view_on_a_phone(opened, finished_run):
     box = opened(finished_run, PHONE).locator("table", has_text="Uneven haze").locator("..")
     box.evaluate("box => box.scrollTo(9999, 9999)")
     frame, row, column = (part.last.bounding_box() for part in (box, box.locator("tbody th"), box.locator("thead th")))
-    assert box.evaluate("box => box.scrollLeft > 100 && box.scrollTop > 100")
     assert (row["x"], column["y"]) == pytest.approx((frame["x"], frame["y"]), abs=2)
+    assert box.evaluate("box => box.scrollLeft > 100 && box.scrollTop > 100")
 
 
 @pytest.mark.skipif(not shutil.which("pdftotext"), reason="pdftotext is not on the PATH")

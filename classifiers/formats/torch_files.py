@@ -29,7 +29,8 @@ class TorchModel(Supplied):
         return replace(super().target(judge, probe), surrogates=(surrogate,), twin=judge if judge.traceable else None)
 
     def identity(self, judge: Adapted, probe: Tensor) -> list[str | None]:
-        return [self.sha256, hash_tensors(self.network.state_dict()), hash_scores(judge, probe)]
+        # The last entry sets aside outcomes from before cut gradients were looked for.
+        return [self.sha256, hash_tensors(self.network.state_dict()), hash_scores(judge, probe), "gradients checked"]
 
 
 def frozen(network: nn.Module, device: torch.device) -> nn.Module:

@@ -99,7 +99,7 @@ def test_limit_first_and_the_profiles_sample_sizes():
 
     def sizes(**options):
         results = robustsign.evaluate(ColourModel(), data, only="fog,pgd_linf,sticker", pgd_steps=2, **options)
-        return [len(figure.images) for figure in results.figures], results.figures[0].images
+        return [len(figure.images) for figure in results.general_figures], results.figures[0].images
 
     assert sizes()[0] == [900, 800, 80, 24]
     assert sizes(profile="standard")[0] == [900, 900, 400, 200]

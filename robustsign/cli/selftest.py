@@ -108,7 +108,9 @@ def run_selftest(device: str) -> Iterator[Case]:
     yield case("linear, budget 0", linear, "linf_worst", _IMAGES, eps=0)
     for name, (disguise, exact) in DISGUISES.items():
         yield case(name, Disguised(linear, disguise), "linf_worst", robust, exact)
-    yield case("rounded input", Disguised(linear, DISGUISES["rounded input"][0]), "pgd_linf", robust, exact=False)
+    # Plain PGD is not exact with three classes, so the disguise must only gain the model nothing.
+    undisguised = case("linear", linear, "pgd_linf", robust).found
+    yield case("rounded input", Disguised(linear, DISGUISES["rounded input"][0]), "pgd_linf", undisguised, exact=False)
     yield case("black box", lambda array: linear(torch.from_numpy(array)).numpy(), "linf_worst", robust, exact=False)
     yield case(
         "weak in the last corner", Disguised(linear, weak_in_last_corner), "sticker", 0, labels=np.zeros_like(labels)

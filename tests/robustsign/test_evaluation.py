@@ -108,16 +108,14 @@ def test_limit_first_and_the_profiles_sample_sizes():
 
 
 @pytest.mark.parametrize(
-    ("options", "advice"), [({"bgr": True}, "without --bgr"), ({"mean": 100}, "with --input-range 255"), ({}, None)]
+    ("options", "advice"), [({"bgr": True}, "without --bgr"), ({"mean": 100}, "without --mean"), ({}, None)]
 )
 def test_the_probe_names_the_flag_and_switches_nothing(options, advice):
     labels = np.arange(60) % 3
     model = nn.Sequential(ColourModel(), nn.ReLU())
     results = robustsign.evaluate(model, (colour_pixels(labels), labels), only="clean", **options)
     assert results.figures[0].accuracy == pytest.approx(1 / 3 if advice else 1)
-    assert [advice in warning or "near chance" in warning for warning in results.info["warnings"]] == [True] * 2 * bool(
-        advice
-    )
+    assert [advice in warning for warning in results.info["warnings"]] == ([True] if advice else [])
 
 
 def test_numeric_folders_are_class_ids_whatever_else_is_present(tmp_path):
@@ -204,7 +202,7 @@ def test_torchattacks_runs_through_the_harness(tmp_path, attack):
 
 
 def test_selftest_passes():
-    assert "15 of 15 checks passed" in cli("selftest")
+    assert "16 of 16 checks passed" in cli("selftest")
 
 
 def test_the_batch_backs_off_when_memory_runs_out(problem):

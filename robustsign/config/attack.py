@@ -1,5 +1,6 @@
 """Which threats are run, how hard, and on how many images."""
 
+import re
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
@@ -8,12 +9,36 @@ from pydantic import BeforeValidator, Field
 from robustsign.config.section import Caseless, Count, Flag, Names, Positive, Section, Share, as_texts, listed
 from robustsign.core.errors import InputError
 
+USUAL_STICKER, USUAL_SIDE = 5, 32  # the default sticker, and the image that it was made for, in pixels
+_LARGEST_SMALL_SIDE = 64
+
+
+def is_large(size: tuple[int, int]) -> bool:
+    """Whether an input of this height and width gets the defaults that scale with it."""
+    return max(size) > _LARGEST_SMALL_SIDE
+
+
+def scaled_side(pixels: int, size: tuple[int, int]) -> int:
+    """A default length in pixels. On a large input it covers the share that it covers of 32 px, and never shrinks."""
+    return max(pixels, round(pixels * min(size) / USUAL_SIDE)) if is_large(size) else pixels
+
 
 def _fraction(value: Any) -> Any:
     try:
         return float(Fraction(value.replace(" ", ""))) if isinstance(value, str) else value
     except (ValueError, ZeroDivisionError):
         raise ValueError("should be a number or a fraction, such as 8/255") from None
+
+
+def _pixels_or_percent(value: Any) -> int | str | None:
+    text = str(value).replace(" ", "").lower()
+    if pixels := re.fullmatch(r"(\d+)(\.0*)?(px)?", text):
+        return int(pixels[1])
+    if re.fullmatch(r"\d*[.,]?\d+%", text) and (percent := float(text[:-1].replace(",", "."))) <= 100:
+        return f"{percent:.10g}%"
+    if value is None:
+        return None
+    raise ValueError("should be whole pixels, such as 5, or up to 100% of the image's side, such as 15%")
 
 
 class AttackSettings(Section):
@@ -59,7 +84,11 @@ class AttackSettings(Section):
     effort: Positive = 1  # scales the steps, queries and views of linf_worst and sticker_3d
     curves: bool = True  # in an audit: accuracy at other values of ε and other sticker sizes
     surrogate: Annotated[str | None, Flag("MODEL", "A model to transfer adversarial examples from")] = None
-    sticker_size: Annotated[int, Flag("N", "A sticker's side, in the model's pixels")] = Field(default=5, ge=0)
+    sticker_size: Annotated[
+        int | str | None,
+        BeforeValidator(_pixels_or_percent),
+        Flag("SIDE", "A sticker's side, in the model's pixels or as in 15% (default: 5; above 64 px, 5/32 of a side)"),
+    ] = 5
     sticker_cm: Annotated[int, Flag("N", "Its side on the sign, for sticker_3d")] = Field(default=15, ge=0, le=300)
     sticker_fill: Annotated[Names, Flag("A,B", "Its colours")] = Field(default=["black", "white"], min_length=1)
     sticker_image: Annotated[str | None, Flag("FILE", "A picture to use in place of the fills")] = None
@@ -68,6 +97,13 @@ class AttackSettings(Section):
     ] = "image"
     require: Annotated[str | None, Flag("FILE", "A TOML file of thresholds. Sets the exit status")] = None
     scheduler: Annotated[str | None, Flag("ADDRESS", "Run on the Dask cluster at this address")] = None
+
+    def sticker_side(self, size: tuple[int, int]) -> int:
+        """In pixels, on an input of this height and width. A share is of the shorter side."""
+        if isinstance(self.sticker_size, str):
+            percent = float(self.sticker_size.removesuffix("%"))
+            return max(1, round(percent * min(size) / 100)) if percent else 0
+        return scaled_side(USUAL_STICKER, size) if self.sticker_size is None else self.sticker_size
 
     @property
     def table(self) -> str:

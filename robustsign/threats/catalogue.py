@@ -1,6 +1,7 @@
 """The threats that a run can choose from, and those that its settings choose."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from robustsign.config.attack import AttackSettings
@@ -44,6 +45,19 @@ class Catalogue:
             raise InputError("--severity is for corruptions, and none is run. Attacks take --eps or --sticker-size.")
         return [planned for threat in self.chosen(request) for planned in threat.planned(request)]
 
-    def descriptions(self, settings: AttackSettings, helper: str = "") -> dict[str, Description]:
-        request = Request(settings, helper=helper)
-        return {threat.name: threat.set_up(request).described(request) for threat in self.threats.values()}
+    def descriptions(
+        self, settings: AttackSettings, helper: str = "", sizes: Mapping[str, tuple[int, int]] | None = None
+    ) -> dict[str, Description]:
+        """`sizes` are the input sizes of the run's models, by name."""
+
+        def at_default(threat: Threat, request: Request) -> Description:
+            return threat.set_up(request).described(request)
+
+        found, request = {}, Request(settings, helper=helper)
+        by_model = {model: replace(request, size_without_model=size) for model, size in (sizes or {}).items()}
+        for threat in self.threats.values():
+            about = at_default(threat, request)
+            defaults = {model: at_default(threat, own).default_severity for model, own in by_model.items()}
+            others = {model: severity for model, severity in defaults.items() if severity != about.default_severity}
+            found[threat.name] = replace(about, default_severities=others)
+        return found

@@ -21,12 +21,17 @@ class Description:
     control_of: str = ""  # the threat that this one is only there to be compared with
     skipped_checks: dict[str, str] = field(default_factory=dict, hash=False)  # general checks, each with the reason
     default_severity: int = 0
+    default_severities: dict[str, int] = field(default_factory=dict, hash=False)  # by model, where its size changes it
     highest_severity: int = 0  # where the severities are the steps of a scale
     in_benchmark: bool = False  # one of the 15 corruptions of Hendrycks and Dietterich
     same_at_any_size: bool = False  # whether it means the same to models with different input sizes
     settings: tuple[str, ...] = ()  # the attack settings that it depends on, beside its severity
     content: str = ""  # a digest of the user's files that it depends on
     source: str = ""  # FILE.py:NAME, for a user's threat
+
+    def default_for(self, model: str) -> int:
+        """The severity that is meant where none is named."""
+        return self.default_severities.get(model, self.default_severity)
 
     def strength(self, severity: int) -> str:
         """A severity with its unit or its scale. Empty for a threat that has one strength only."""

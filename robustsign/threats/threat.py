@@ -11,7 +11,7 @@ from robustsign.attacks.harness import Batch, Outcome, Trial
 from robustsign.attacks.stickers.scanner import Scanner
 from robustsign.attacks.target import Scorer
 from robustsign.attacks.validity import Check
-from robustsign.config.attack import AttackSettings
+from robustsign.config.attack import USUAL_SIDE, AttackSettings
 from robustsign.data.dataset import Dataset
 from robustsign.models.model import Model
 from robustsign.threats.description import Description
@@ -40,6 +40,12 @@ class Request:
     order: Sequence[int] = ()  # of the test images
     helper: str = ""  # identifies the user's model to transfer examples from
     needs_stand_in: bool = False  # whether the model has no gradients to follow
+    size_without_model: tuple[int, int] = (USUAL_SIDE, USUAL_SIDE)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The height and width of the model's input."""
+        return self.model.target.size if self.model else self.size_without_model
 
     @property
     def is_audit(self) -> bool:
@@ -100,6 +106,14 @@ class Threat:
     def planned(self, request: Request) -> list["Threat"]:
         """What runs when this threat is asked for: itself, with any curve or control."""
         return [self.set_up(request)]
+
+    def notes(self, request: Request) -> list[str]:
+        """Once it is set up for a model: what was chosen by the model's size, in sentences for the report."""
+        return []
+
+    def warnings(self, request: Request) -> list[str]:
+        """Once it is set up for a model: why it may be too weak to matter there."""
+        return []
 
     def aimed_at(self, goal: Goal) -> Self:
         return replace(self, goal=goal, after=tuple(weaker.aimed_at(goal) for weaker in self.after))

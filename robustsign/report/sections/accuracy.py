@@ -1,6 +1,6 @@
 """Each model's accuracy under each threat, worst first."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
@@ -24,12 +24,19 @@ def content(report: Report) -> dict[str, object]:
         figures = report.headline[report.results.threats[condition].control_of or condition].values()
         return condition != "clean", condition == EVERY_THREAT.name, fmean(figure.accuracy for figure in figures)
 
-    rows = [_row(report, report.headline[condition]) for condition in sorted(report.headline, key=place)]
+    rows = [row for condition in sorted(report.headline, key=place) for row in _rows(report, condition)]
     return {
         "main": [row for row in rows if len(row.replaced) < len(row.cells)],
         "weaker": [row for row in rows if row.replaced],
         "mean_errors": {m: mean for m in report.results.models if (mean := report.results.mean_corruption_error(m))},
     }
+
+
+def _rows(report: Report, condition: str) -> Iterator[Row]:
+    """One for each severity, as models of different sizes get stickers of different sides."""
+    figures = report.headline[condition]
+    for severity in sorted({figure.severity for figure in figures.values()}):
+        yield _row(report, {model: figure for model, figure in figures.items() if figure.severity == severity})
 
 
 def _row(report: Report, figures: Mapping[str, AccuracyFigure]) -> Row:

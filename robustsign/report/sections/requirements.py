@@ -51,7 +51,7 @@ def _row(report: Report, verdict: Verdict, number: int) -> Row:
 def _demand(report: Report, verdict: Verdict) -> str:
     requirement = verdict.requirement
     threat = requirement.threat(report.results.threats)
-    severity = threat.default_severity if requirement.severity is None else requirement.severity
+    severity = threat.default_for(verdict.model) if requirement.severity is None else requirement.severity
     if requirement.at_most is None:
         limit = f"at least {100 * requirement.threshold:g}% correct"
     else:

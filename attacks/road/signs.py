@@ -1,0 +1,29 @@
+"""Places on a sign, so that what is drawn there moves and scales with it."""
+
+import torch
+from torch import Tensor
+
+
+def regions_or_whole(images: Tensor, regions: Tensor | None) -> Tensor:
+    """N×H×W booleans. Where nothing else is known, the sign fills the image."""
+    return torch.ones_like(images[:, 0], dtype=torch.bool) if regions is None else regions
+
+
+def sign_boxes(regions: Tensor) -> tuple[Tensor, Tensor]:
+    """The top left corner and the size of each region's bounding box, both N×2 in pixels, rows first."""
+    corners, sizes = [], []
+    for filled in (regions.any(2).byte(), regions.any(1).byte()):
+        before, after = filled.argmax(1), filled.flip(1).argmax(1)
+        corners.append(before)
+        sizes.append(filled.shape[1] - before - after)
+    return torch.stack(corners, 1), torch.stack(sizes, 1)
+
+
+def sign_coordinates(regions: Tensor) -> tuple[Tensor, Tensor]:
+    """How far down (N×H×1) and right (N×1×W) each pixel's centre lies. The sign's box reaches from -1 to 1."""
+    corners, sizes = sign_boxes(regions)
+    down, right = (
+        2 * (torch.arange(length, device=regions.device) + 0.5 - corners[:, axis, None]) / sizes[:, axis, None] - 1
+        for axis, length in enumerate(regions.shape[1:])
+    )
+    return down[:, :, None], right[:, None]

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from robustsign.config.approach import Decision
 from robustsign.config.section import Caseless, Count, Flag, Names, Positive, Section, Share, as_texts, listed
 from robustsign.core.errors import InputError
 
@@ -62,6 +63,7 @@ class AttackSettings(Section):
     frames_per_sign: Annotated[
         Count | None, Flag("N", "The data holds up to N frames of a sign, without saying which")
     ] = None
+    decision: Decision = None  # with it, the sizes of samples below count approaches
     limit: Annotated[Count | None, Flag("N", "A seeded sample of N images, stratified by class")] = None
     first: Annotated[Count | None, Flag("N", "The first N test images")] = None
     corruption_images: Count | None = None  # None takes the whole test split

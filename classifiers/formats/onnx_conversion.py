@@ -13,12 +13,12 @@ import onnx.inliner
 import onnxruntime
 import torch
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
-from onnx2pytorch import ConvertModel
 from torch import Tensor
 from torch.nn import functional
 
 from robustsign.classifiers.formats import onnx_quantisation
 from robustsign.classifiers.formats.graph_copies import GraphCopy, Step, needed_for, unconvertible
+from robustsign.classifiers.formats.onnx_layers import common_layer
 from robustsign.classifiers.formats.supplied import Shape
 
 _FLOATS = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE}
@@ -78,7 +78,11 @@ def _step(node: NodeProto, model: ModelProto, constants: Mapping[str, Tensor], s
         run, inputs = partial(_with_indices, _BY_INDICES[kind], indices, attributes), inputs[:1]
     elif kind in ("Resize", "Upsample"):
         run = _Resize(node, model)
+    elif layer := common_layer(kind, attributes, len(node.output), _opset(model)):
+        run = layer
     else:
+        from onnx2pytorch import ConvertModel  # only here, as it loads torchvision and torch's compiler
+
         inputs = sorted(_sources(node) - constants.keys(), key=lambda name: [*inputs, name].index(name))
         inputs = inputs or list(node.input[:1])  # or onnx2pytorch takes a constant image for weights
         fixed = {name: constants[name].numpy() for name in _sources(node) - set(inputs)}
@@ -87,6 +91,10 @@ def _step(node: NodeProto, model: ModelProto, constants: Mapping[str, Tensor], s
         except Exception:  # the converter raises all kinds
             unconvertible(kind)
     return Step(kind, run, inputs, list(node.output))
+
+
+def _opset(model: ModelProto) -> int:
+    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
 
 
 def _alone(node: NodeProto, model: ModelProto, inputs: Sequence[str], fixed: Mapping[str, np.ndarray]) -> ModelProto:

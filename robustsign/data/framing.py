@@ -5,8 +5,6 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from PIL import Image
 
-from robustsign.classifiers.formats.preprocessing import opencv
-
 Size = tuple[int, int]  # height, width
 _OF_OPENCV = {"linear": "bilinear", "area": "box"}  # each with the nearest that Pillow has
 
@@ -65,6 +63,8 @@ class Framing:
             return functional.to_pil_image(resized)
         if self.resize not in _OF_OPENCV:
             return photo.resize(size[::-1], Image.Resampling[self.resize.upper()])
+        from robustsign.classifiers.formats.preprocessing import opencv  # only here, as it loads torch
+
         cv2 = opencv(f"--resize {self.resize}")
         method = cv2.INTER_AREA if self.resize == "area" else cv2.INTER_LINEAR
         return Image.fromarray(cv2.resize(np.asarray(photo), size[::-1], interpolation=method))

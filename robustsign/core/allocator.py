@@ -1,9 +1,12 @@
-"""Tunes the C library's allocator for processes of our own."""
+"""Tunes the handling of memory, for processes of our own."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for these options
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def keep_freed_memory() -> None:
@@ -12,3 +15,9 @@ def keep_freed_memory() -> None:
         library = ctypes.CDLL(None)
         library.mallopt(_TRIM_THRESHOLD, 2**29)
         library.mallopt(_MMAP_THRESHOLD, 2**25)  # the largest that it allows
+
+
+def collect_garbage_seldom() -> None:
+    """torch and pandas make a million objects that never die. Searching them for cycles took two seconds a command."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)

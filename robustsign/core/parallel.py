@@ -11,7 +11,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from multiprocessing.connection import Connection, wait
 from typing import TypeVar
 
-from robustsign.core.allocator import keep_freed_memory
+from robustsign.core.allocator import collect_garbage_seldom, keep_freed_memory
 from robustsign.core.errors import RunError
 from robustsign.core.progress import show_log
 
@@ -54,4 +54,5 @@ def _prepare(lifeline: Connection, level: int, workers: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ["OMP_NUM_THREADS"] = str(max(1, core_count() // workers))  # before torch and NumPy are imported
     keep_freed_memory()
+    collect_garbage_seldom()
     show_log(level)

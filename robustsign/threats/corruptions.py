@@ -25,7 +25,7 @@ BENCHMARK = {
     "snow": ("Snow", "Falling flakes and a whitened scene."),
     "frost": ("Frost", "Ice crystals on the lens or windscreen."),
     "fog": ("Fog", "Uneven haze that washes out the sign."),
-    "brightness": ("Glare", "The image is overexposed."),
+    "brightness": ("Overexposure", "The image is overexposed."),
     "contrast": ("Low contrast", "Light and dark lie close together, as at dusk."),
     "elastic_transform": ("Warping", "Small distortions, as through heat haze or water."),
     "pixelate": ("Low resolution", "The sign is far away or the camera is coarse."),

@@ -12,7 +12,7 @@ import typer
 from robustsign import __version__
 from robustsign.cli import flags
 from robustsign.cli.failures import exit_status_of
-from robustsign.core.allocator import keep_freed_memory
+from robustsign.core.allocator import collect_garbage_seldom, keep_freed_memory
 from robustsign.results.withdrawal import withdraw_verdict
 
 if TYPE_CHECKING:
@@ -236,4 +236,5 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every console has ≤
     keep_freed_memory()
+    collect_garbage_seldom()
     app(prog_name="robustsign")

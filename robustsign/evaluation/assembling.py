@@ -102,6 +102,7 @@ def _facts(plan: Plan, key: str) -> RunFacts:
         requirements=stored_form(plan.requirements),
         not_measured=[{"model": model, "condition": condition} for model, condition in skipped],
         warnings=plan.warnings,
+        notes=plan.notes,
         versions={"robustsign": __version__, "python": platform.python_version()}
         | {name: metadata.version(name) for name in _LIBRARIES},
         hardware=describe_device(models[0].device),

@@ -68,6 +68,8 @@ class Plan:
             threat.set_up(Request(attack, dataset=dataset))  # raises where the data does not suit it
             models = [threat.model_for(model, attack) for model in models]
         matches = [(model, matching.match(model, dataset)) for model in _named_apart(models)]
+        sizes = {model.name: model.target.size for model, _ in matches}
+        self.threats |= self.catalogue.descriptions(attack, self._helper_digest, sizes)
         self.class_table = matching.class_table(dataset, matches)
         self.scope = Scope(self.class_table.matching(attack.tested_classes))
         self.assumptions: dict[str, list[str]] = {model.name: [] for model, _ in matches}
@@ -89,6 +91,11 @@ class Plan:
             dataset.regions(self.subjects[0].order[:1], (1, 1))  # raises where the data has none
         if self.scope.classes:
             self.warn([f"Only these classes were tested: {self._names(self.scope.classes)}."])
+        set_up = [(f.threat, self.request(f.subject)) for f in self.figures if not f.threat.about.curve_of]
+        self.notes = list(dict.fromkeys(note for threat, request in set_up for note in threat.notes(request)))
+        for note in self.notes:
+            log.info("%s", note)
+        self.warn(list(dict.fromkeys(warning for threat, request in set_up for warning in threat.warnings(request))))
 
     def warn(self, warnings: Sequence[str]) -> None:
         for warning in warnings:
@@ -144,7 +151,7 @@ class Plan:
         threats = self.catalogue.planned(self.request(subject)) if self.has_suite else [CLEAN]
         for threat in threats:
             alike = [other.severity for other in threats if other.name == threat.name]
-            default = self.threats[threat.name].default_severity
+            default = self.threats[threat.name].default_for(subject.model.name)
             figure = self._planned(subject, threat, self.scope)
             figure.is_headline = (
                 threat.severity == (default if default in alike else max(alike)) and not threat.about.curve_of
@@ -165,7 +172,7 @@ class Plan:
             request = replace(request, order=())  # the report's sticker maps come from the general figures
         if not len(self._within(scope, subject.order)):
             return
-        severity = named.default_severity if requirement.severity is None else requirement.severity
+        severity = named.default_for(subject.model.name) if requirement.severity is None else requirement.severity
         threat = threat.set_up(request, severity)
         if threat.severity != severity and not self.has_suite:
             raise InputError(f"'{requirement.title}' needs a run of its own, with --sticker-size {severity}.")

@@ -16,6 +16,7 @@ from robustsign.classifiers.formats.outputs import DEFAULT_OUTPUT
 from robustsign.classifiers.formats.preprocessing import Preprocessing
 from robustsign.classifiers.formats.supplied import Supplied
 from robustsign.classifiers.formats.user_code import names_code
+from robustsign.config.attack import AttackSettings
 from robustsign.config.loading import validated
 from robustsign.config.model import MAX_INPUT_SIDE, ModelSettings
 from robustsign.core import storage
@@ -41,7 +42,7 @@ class Opener:
     device: torch.device
     trust: bool = False
     dataset: Dataset | None = None
-    sticker_size: int = 5  # for a source that ends in +patchcleanser
+    sticker_size: int | str | None = None  # for a source that ends in +patchcleanser
 
     def open(self, source: str | Path | Callable[..., Any]) -> Model:
         try:
@@ -54,7 +55,9 @@ class Opener:
     def _from_source(self, source: str) -> Model:
         path = Path(source).expanduser()
         if source.endswith(SUFFIX):
-            return with_patch_cleanser(self._from_source(source.removesuffix(SUFFIX)), self.sticker_size)
+            bare = self._from_source(source.removesuffix(SUFFIX))
+            side = AttackSettings(sticker_size=self.sticker_size).sticker_side(bare.target.size)
+            return with_patch_cleanser(bare, side)
         if names_code(source):
             return self._model(python_objects.from_source(source, self.device, self._most_classes()), source)
         if (path / "model.json").exists() or (path / "weights.safetensors").exists():

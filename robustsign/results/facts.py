@@ -53,5 +53,6 @@ class RunFacts(TypedDict):
     requirements: list[dict[str, Any]]  # as in their file
     not_measured: list[NotMeasured]  # for want of gradients
     warnings: list[str]
+    notes: NotRequired[list[str]]  # what was chosen by the size of a model's input
     versions: dict[str, str]
     hardware: str

@@ -79,7 +79,7 @@ class _Case:
         self.scope = Scope(
             table.matching(requirement.classes), tuple(requirement.where), table.matching(requirement.read_as)
         )
-        self.severity = self.threat.default_severity if requirement.severity is None else requirement.severity
+        self.severity = self.threat.default_for(model) if requirement.severity is None else requirement.severity
         self.family = [
             figure
             for figure in results.figures

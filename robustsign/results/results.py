@@ -69,7 +69,7 @@ class AccuracyFigure:
         return "; ".join(finding.reason for finding in self.findings if not finding.passed)
 
     def correct_on(self, images: np.ndarray) -> np.ndarray:
-        return pd.Series(self.correct, self.images).loc[images].to_numpy()
+        return self.correct[_rows_of(images, pd.Index(self.images))]
 
 
 @dataclass(eq=False, repr=False)
@@ -105,10 +105,10 @@ class Results:
         return self.class_table.rows[row].name if row >= 0 else "no answer"
 
     def labels(self, images: np.ndarray) -> np.ndarray:
-        return self.images.label.loc[images].to_numpy()
+        return self.images["label"].to_numpy()[_rows_of(images, self.images.index)]
 
     def groups(self, images: np.ndarray) -> np.ndarray:
-        return self.images.group.loc[images].to_numpy()
+        return self.images["group"].to_numpy()[_rows_of(images, self.images.index)]
 
     def repeats_in(self, figure: AccuracyFigure, rows: Rows = ALL) -> float:
         """How many of these images show the same sign as any one of them, where the data does not say which."""
@@ -169,6 +169,14 @@ class Results:
     def to_frame(self) -> pd.DataFrame:
         """The rows of results.csv."""
         return pd.DataFrame(map(self.row, self.general_figures))
+
+
+def _rows_of(images: np.ndarray, index: pd.Index) -> np.ndarray:
+    """A report asks thousands of times, and `loc` takes several times as long."""
+    rows = index.get_indexer(images)
+    if (rows < 0).any():
+        raise KeyError(np.asarray(images)[rows < 0])
+    return rows
 
 
 Figure = AccuracyFigure  # its name in release 0.1

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import robustsign
-from benchmarks.common import Row, Setup
+from benchmarks.common import Row, Setup, benchmark
 from robustsign.attacks.corruptions.engine import corrupt
 from robustsign.attacks.corruptions.tables import NAMES
 from robustsign.attacks.pixels import to_bytes, to_floats
@@ -45,6 +45,7 @@ def _mean_changes(corrupted: np.ndarray, images: np.ndarray) -> np.ndarray:
     return np.array([np.abs(corrupted[:, column].astype(np.int16) - images).mean() for column in range(len(NAMES))])
 
 
+@benchmark("corruptions")
 def against_imagecorruptions(setup: Setup) -> Iterator[Row]:
     dataset = robustsign.load_dataset(setup.run / "dataset")
     with multiprocessing.get_context("spawn").Pool(torch.get_num_threads(), keep_freed_memory) as pool:

@@ -8,12 +8,13 @@ import torch
 from sklearn.ensemble import GradientBoostingClassifier
 
 import robustsign
-from benchmarks.common import Row, Setup
+from benchmarks.common import Row, Setup, benchmark
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.target import split_stages
 from robustsign.study.disentanglement import measure, scores
 
 
+@benchmark("metrics")
 def all_metrics(setup: Setup) -> Iterator[Row]:
     model, dataset = setup.own_model("filter-vae+spn"), robustsign.load_dataset(setup.run / "dataset")
     yield Row(
@@ -22,6 +23,7 @@ def all_metrics(setup: Setup) -> Iterator[Row]:
 
 
 @torch.no_grad()
+@benchmark("boosting", on_request=True)
 def against_boosting(setup: Setup) -> Iterator[Row]:
     model, dataset = setup.own_model("filter-vae+spn"), robustsign.load_dataset(setup.run / "dataset")
     rows, encoder = np.random.default_rng(0).permutation(len(dataset)), split_stages(model.target.judge)[0]

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 import robustsign
-from benchmarks.common import NO_DATA, Row, Setup
+from benchmarks.common import NO_DATA, Row, Setup, benchmark
 from benchmarks.scaling import measured
 from robustsign.attacks.pixels import to_floats
 from robustsign.data.photos import open_photo
@@ -22,6 +22,7 @@ _GERMAN_SIGNS = {
 }
 
 
+@benchmark("streets")
 def rendering(setup: Setup) -> Iterator[Row]:
     for scenes in (100, 1000):
         with TemporaryDirectory() as run:
@@ -35,6 +36,7 @@ def rendering(setup: Setup) -> Iterator[Row]:
         )
 
 
+@benchmark("photos", on_request=True)
 def real_photos(setup: Setup) -> Iterator[Row]:
     """How many each model of the run reads as stop. The odd-numbered US signs are for development."""
     if not setup.real_data:

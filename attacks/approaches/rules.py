@@ -21,9 +21,9 @@ class Rule(ABC):
         return self.running(readings)[..., -1]
 
     def withstands(self, safe: np.ndarray) -> np.ndarray:
-        """Whether the decision is right whatever the other frames read, if the `safe` ones read rightly.
+        """Whether the decision is right whatever the frames marked 0 read, if those marked 1 read rightly.
 
-        The worst that the others can do is to agree on one wrong class.
+        The worst that they can do is to agree on one wrong class.
         """
         return self.decide(safe.astype(int)) == 1
 

@@ -1,0 +1,160 @@
+"""One answer for each approach to a sign, derived from the outcomes of its frames."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robustsign.attacks.approaches.rules import NOTHING, flickers, rule_named, settling_frame
+from robustsign.results import where
+from robustsign.results.results import ALL, NO_FAIR_SAMPLE, AccuracyFigure, Results, Rows
+
+
+def decision_of(results: Results) -> str:
+    """The name of the run's rule. Empty where each image counts by itself."""
+    return results.info["settings"]["attack"].get("decision") or ""
+
+
+class Decisions:
+    """One figure, approach by approach. Its tables are approaches×frames, with NOTHING before a shorter one starts."""
+
+    def __init__(self, results: Results, figure: AccuracyFigure, rows: Rows = ALL) -> None:
+        """The rule sees only these rows. A figure lists whole approaches, frame after frame."""
+        self.results, self.per_frame, self._rule = results, figure, rule_named(decision_of(results))
+        approaches = results.info["approaches"]
+        numbers = pd.Series(np.repeat(range(len(approaches)), list(map(len, approaches))), np.concatenate(approaches))
+        own = numbers.loc[figure.images[rows]]
+        lengths = own.groupby(own, sort=False).size()
+        self._is_whole = lengths.to_numpy() == [len(approaches[number]) for number in lengths.index]
+        self._is_frame = np.arange(lengths.max()) >= (lengths.max() - lengths.to_numpy())[:, None]
+        self.images, self.readings, self._stands = (
+            self._table(values[rows]) for values in (figure.images, figure.predicted, figure.correct)
+        )
+        self.running = self._rule.running(self.readings)
+
+    def _table(self, values: np.ndarray) -> np.ndarray:
+        table = np.full(self._is_frame.shape, NOTHING)
+        table[self._is_frame] = values
+        return table
+
+    @cached_property
+    def per_approach(self) -> AccuracyFigure:
+        """A figure like any other, in which an approach's last frame stands for it."""
+        figure, last_frames, decided = self.per_frame, self.images[:, -1], self.running[:, -1]
+        correct = decided == self.results.labels(last_frames)
+        if figure.scope.read_as:
+            correct |= ~np.isin(decided, figure.scope.read_as)
+        if figure.bound == "lower":
+            correct = self._rule.withstands(self._stands)
+        return replace(figure, images=last_frames, correct=correct, predicted=decided, details=None)
+
+    @property
+    def attacks_frames_singly(self) -> bool:
+        """Such an attack is content with any wrong answer in each frame, and never looks at what the rule decides."""
+        return self.per_frame.bound == "upper" and not self.per_frame.threat.stays_in_place
+
+    @cached_property
+    def at_worst(self) -> AccuracyFigure:
+        """As `per_approach`, without the approaches that may have held only because the attack did not go for them."""
+        figure, aims = self.per_approach, self.per_frame.scope.read_as
+        if self.attacks_frames_singly:
+            safe = self._table(~np.isin(self.images[self._is_frame], self._broken_frames()))
+            # An aimed attack says nothing of the other frames, which might be hidden or spread over other classes.
+            holds = (safe != 0).all(1) if aims else self._rule.withstands(safe)
+        elif figure.threat.stays_in_place:
+            holds = self._is_whole  # it was chosen against the decision on all the frames
+        else:
+            return figure
+        answers = np.where(holds, figure.predicted, aims[0]) if aims else figure.predicted
+        return replace(figure, correct=figure.correct & holds, predicted=answers)
+
+    def _broken_frames(self) -> np.ndarray:
+        """By any attack within the same budget."""
+        own, broken = self.per_frame, []
+        for other in (other for other in self.results.figures if other.bound == "upper"):
+            if (other.model, other.threat.family, other.severity) == (own.model, own.threat.family, own.severity):
+                counts = np.isin(other.predicted, own.scope.read_as) | (not own.scope.read_as)
+                broken.append(other.images[~other.correct & counts])
+        return np.concatenate(broken)
+
+    def wrong_frames(self, last_frame: int) -> list[int]:
+        row = self.images[:, -1] == last_frame
+        return self.images[row][self._stands[row] == 0].tolist()
+
+    @property
+    def has_readings(self) -> bool:
+        """A certificate proves something of each frame, and makes no readings that could settle or flicker."""
+        return self.per_frame.bound != "lower"
+
+    @cached_property
+    def settling_widths(self) -> np.ndarray:
+        """The sign's width in the frame from which each decision no longer changes. NaN where it ends wrong."""
+        frames = np.maximum(settling_frame(self.running), self._is_frame.argmax(1))
+        widths = self.results.properties.width.loc[self.images[np.arange(len(frames)), frames]].to_numpy()
+        return np.where(self.per_approach.correct & self.has_readings, widths, np.nan)
+
+    @cached_property
+    def flickers(self) -> np.ndarray:
+        return flickers(self.running) if self.has_readings else np.full(len(self.running), np.nan)
+
+    def columns(self) -> dict[str, Any]:
+        """What results.csv gains."""
+        figure = self.per_approach
+        low, high = self.results.interval(figure)
+        return {
+            "decision": decision_of(self.results),
+            "approaches": len(figure.images),
+            "approaches_correct": int(figure.correct.sum()),
+            "approach_accuracy": figure.accuracy,
+            "approach_ci_low": low,
+            "approach_ci_high": high,
+            "approach_accuracy_at_worst": self.at_worst.accuracy,
+            "settling_width": pd.Series(self.settling_widths).dropna().median(),
+            "flickers": self.flickers.mean(),
+        }
+
+    def to_frame(self) -> pd.DataFrame:
+        """Its rows of approaches.csv."""
+        results, figure = self.results, self.per_approach
+        first_frames = self.images[np.arange(len(self.images)), self._is_frame.argmax(1)]
+        ids = np.array([*(row.id for row in results.class_table.rows), NOTHING])
+        names, labels = np.array([*results.classes, ""], object), results.labels(figure.images)
+        return pd.DataFrame(
+            {
+                "model": figure.model,
+                "condition": figure.condition,
+                "severity": figure.severity,
+                "first_file": results.images.file.loc[first_frames].to_numpy(),
+                "frames": self._is_frame.sum(1),
+                "frames_correct": (self._stands == 1).sum(1),
+                "label": ids[labels],
+                "label_name": names[labels],
+                "decided": ids[figure.predicted],
+                "decided_name": names[figure.predicted],
+                "correct": figure.correct,
+                "settling_width": pd.array(self.settling_widths, "Int64"),
+                "flickers": pd.array(self.flickers, "Int64"),
+                "scope": figure.scope.label,
+            }
+        )
+
+
+def decisions_in(results: Results, figures: Sequence[AccuracyFigure], clauses: Sequence[str] = ()) -> list[Decisions]:
+    """Of the figures that are samples of whole approaches, on the frames that meet the clauses of a `where`."""
+    meets = where.select(clauses, results.properties)
+    rows = {figure: meets.loc[figure.images].to_numpy() for figure in figures if figure.scope.classes != NO_FAIR_SAMPLE}
+    return [Decisions(results, figure, chosen) for figure, chosen in rows.items() if chosen.any()]
+
+
+def results_table(results: Results) -> pd.DataFrame:
+    """The rows of results.csv: per frame and, where the run has a rule, per approach."""
+    columns = [Decisions(results, figure).columns() for figure in results.general_figures if decision_of(results)]
+    return results.to_frame().join(pd.DataFrame(columns))
+
+
+def approaches_table(results: Results) -> pd.DataFrame:
+    """The rows of approaches.csv."""
+    return pd.concat([decisions.to_frame() for decisions in decisions_in(results, results.figures)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -71,6 +71,29 @@ class Batch:
     ids: Sequence[int]  # positions in the dataset, which seed each image's randomness
     seed: int = 0
     regions: Tensor | None = None  # N×H×W: where a sticker may lie
+    surroundings: Tensor | None = None  # the images with an even margin of their photos around them
+
+    def take(self, rows: Tensor) -> "Batch":
+        """These rows, without their ids: looking those up would make a GPU wait."""
+        regions, surroundings = (None if part is None else part[rows] for part in (self.regions, self.surroundings))
+        return Batch(self.images[rows], self.labels[rows], (), self.seed, regions, surroundings)
+
+
+@runtime_checkable
+class ParameterBudget(Protocol):
+    """For changes such as a shift, which may move any pixel by any amount: the limits are on their parameters."""
+
+    def explains(self, proposals: Tensor, batch: Batch, parameters: Tensor) -> Tensor:
+        """Whether each row of parameters is within the limits, and makes its proposal of the clean image."""
+
+
+def is_within(budget: Budget, proposals: Tensor, batch: Batch, parameters: Tensor | None = None) -> bool:
+    """Whether the budget allows every proposal. There is one for each image of the batch."""
+    if not budget.allows(to_levels(proposals) - to_levels(batch.images), batch.regions).all():
+        return False
+    if isinstance(budget, ParameterBudget):
+        return parameters is not None and bool(budget.explains(proposals, batch, parameters).all())
+    return True
 
 
 class Trial:
@@ -125,9 +148,7 @@ class Trial:
         if not len(rows):
             return
         proposals = round_to_8_bits(proposals.nan_to_num())
-        change = to_levels(proposals) - to_levels(self.batch.images[rows])
-        regions = None if self.batch.regions is None else self.batch.regions[rows]
-        if not self.budget.allows(change, regions).all():
+        if not is_within(self.budget, proposals, self.batch.take(rows), details.get("parameters")):
             raise OverBudgetError(f"the attack {attack} exceeded its budget, {self.budget}")
         answers = decide(self.target.judge(proposals))
         for index in self.goal.is_met(answers, self.batch.labels[rows]).nonzero()[:, 0].tolist():

@@ -18,8 +18,11 @@ def replay_run(context: Context, folder: Path, sources: Sequence[str]) -> int:
     if sources and len(sources) != len(results.models):
         raise InputError(f"Give one --model for each model of the run, in this order: {', '.join(results.models)}.")
     shown = {results.threats[example["condition"]] for example in results.evidence.examples}
+    settings = results.info["settings"]["attack"]
     attacks = {
-        t.name: reopen_attack(t, context.settings.attack.threat, context.trust) for t in shown if t.kind == "attack"
+        about.name: reopen_attack(about, context.settings.attack.threat, context.trust).with_limits(settings)
+        for about in shown
+        if about.kind == "attack"
     }
     for name, source in zip_longest(results.models, sources):
         model = reopen(folder, name, results.info, source, context.device, context.trust)

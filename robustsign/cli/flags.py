@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from robustsign.config.attack import AttackSettings
+from robustsign.config.road import RoadSettings
 from robustsign.config.section import Flag
 from robustsign.config.settings import Settings
 
@@ -62,7 +64,11 @@ DATA = options("Data", "data")
 SCENE = options("Scene", "render")
 RULES = options("KEMLP", "kemlp")
 METHOD = options("Encoder", "encoder") + options("Encoder", "heads")
-ATTACK = options("Threats", "attack")
+_ROAD = list(RoadSettings.model_fields)
+ATTACK = [
+    *options("Threats", "attack", [key for key in AttackSettings.model_fields if key not in _ROAD]),
+    *options("Threats on the road", "attack", _ROAD),
+]
 CLUSTER = options("Cluster", "attack", ["scheduler"])
 REQUIRE = options("Requirements", "attack", ["require", "frames_per_sign"])
 # verify chooses the threats, the severities and the classes itself.

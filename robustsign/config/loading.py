@@ -36,6 +36,7 @@ def with_files_beside(path: Path, config: dict[str, Any]) -> dict[str, Any]:
         ("model", "classes"),
         ("attack", "surrogate"),
         ("attack", "sticker_image"),
+        ("attack", "sticker_mask"),
         ("attack", "require"),
         ("attack", "threat"),
         ("encoder", "method"),

@@ -1,6 +1,6 @@
 """What a threat is. Threats only propose images; the harness grades them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -78,6 +78,8 @@ class Threat:
     position: ClassVar[int] = 100  # in tables
     sample: ClassVar[Sample] = Sample("Adversarial noise", "linf_images", 2**18)
     needs_gradients: ClassVar[bool] = False
+    uses_surroundings: ClassVar[bool] = False  # whether it shows more of the photo than the model is given
+    export_table: ClassVar[str] = "stickers_3d"  # the evidence that the rows of `exports` join
     can_aim: ClassVar[bool] = False  # whether its search steers by `trial.goal`
     usual_helper: ClassVar[str] = ""  # the model of the run to transfer examples from, without --surrogate
     checks: ClassVar[tuple[Check, ...]] = ()  # beside the general ones
@@ -102,6 +104,10 @@ class Threat:
     def set_up(self, request: Request, severity: int | None = None) -> Self:
         """With the request's settings, at this severity or else at its default one."""
         return self if severity is None else replace(self, severity=severity)
+
+    def with_limits(self, settings: Mapping[str, Any]) -> Self:
+        """With any limits that it has beside its severity, from a run's attack settings as they are stored."""
+        return self
 
     def planned(self, request: Request) -> list["Threat"]:
         """What runs when this threat is asked for: itself, with any curve or control."""
@@ -128,6 +134,11 @@ class Threat:
         return False
 
     @property
+    def uses_regions(self) -> bool:
+        """Whether they stay on the sign at least where the data says where that is."""
+        return self.needs_regions
+
+    @property
     def needs_helper(self) -> bool:
         return False
 
@@ -142,7 +153,7 @@ class Threat:
     def exports(
         self, dataset: Dataset, images: Sequence[int], outcomes: dict[str, list[Outcome]]
     ) -> Iterator[tuple[dict[str, Any], dict[str, bytes]]]:
-        """What a user can print: rows for stickers_3d.csv, each with its PNG files by column."""
+        """What a user can print: a row of its table for each sticker, with its PNG files by column."""
         yield from ()
 
 

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from robustsign.config.attack import AttackSettings
 from robustsign.config.data import DataSettings, RenderSettings
+from robustsign.config.harden import HardenSettings
 from robustsign.config.model import ModelSettings
 from robustsign.config.section import Caseless, Count, Flag, Section
 from robustsign.config.training import (
@@ -32,6 +33,7 @@ class Settings(Section):
     kemlp: KemlpSettings = KemlpSettings()
     fsr: FsrSettings = FsrSettings()
     hardening: HardeningSettings = HardeningSettings()
+    harden: HardenSettings = HardenSettings()
     speed: SpeedSettings = SpeedSettings()
     attack: AttackSettings = AttackSettings()
     model: ModelSettings = ModelSettings()

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 from torch import Tensor
 
 from robustsign.attacks.goals import ANY_WRONG, Goal
 from robustsign.attacks.harness import Batch, Outcome, Trial
+from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.stickers.scanner import Scanner
-from robustsign.attacks.target import Scorer
+from robustsign.attacks.target import Scorer, Target
 from robustsign.attacks.validity import Check
 from robustsign.config.attack import USUAL_SIDE, AttackSettings
 from robustsign.data.dataset import Dataset
@@ -142,6 +144,17 @@ class Threat:
     def needs_helper(self) -> bool:
         return False
 
+    def training_views(self, model: Scorer, batch: Batch) -> Tensor:
+        """What `harden` trains on: a harmful view of each image, against a model that gives logits.
+
+        This runs the whole search, which is slow. Override it with a few passes, and draw from torch's generator.
+        """
+        target = Target(model, (batch.images.shape[2], batch.images.shape[3]), (model,))
+        self.search(trial := Trial(target, batch, self), Tools(Scanner()))
+        clean = to_bytes(batch.images)
+        found = [own if o.example is None else o.example for own, o in zip(clean, trial.outcomes, strict=True)]
+        return to_floats(np.stack(found), batch.images.device)
+
     def likeliest_errors(self, judge: Scorer, batch: Batch, examples: Tensor, outcomes: Sequence[Outcome]) -> Tensor:
         """For broken images, the highest score of a wrong answer that is found within the budget."""
         return judge(examples).amax(1)
@@ -165,6 +178,9 @@ class Measured(Threat):
 
     def apply(self, batch: Batch) -> Tensor:
         raise NotImplementedError
+
+    def training_views(self, model: Scorer, batch: Batch) -> Tensor:
+        return self.apply(batch)
 
 
 def with_curve(main: Threat, points: Sequence[Threat]) -> list[Threat]:

@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robustsign.attacks.certificates.patch_cleanser import MASK_GREY, mask_spans
 from robustsign.attacks.target import Scorer
 from robustsign.config.training import HardeningSettings
 from robustsign.core.text import listing
-from robustsign.training.perturbations import most_harmful, recropped, with_linf_noise, with_sticker
+from robustsign.training.perturbations import recropped, with_linf_noise, with_masks, with_sticker
 
 SUPERVISION = "class labels, on augmented"
 _WARM_UP = 0.15  # the share of the steps in which the noise grows to its budget
@@ -40,7 +39,8 @@ def disturbed(model: Scorer, images: Tensor, labels: Tensor, settings: Hardening
         side, steps = settings.sticker_side, settings.attack_steps
         views[stickered] = with_sticker(model, views[stickered], labels[stickered], steps, 1, side)
     if len(masked):
-        views[masked] = _worst_masked(model, views[masked], labels[masked], settings)
+        per_side, candidates = settings.masks_per_side, settings.mask_candidates
+        views[masked] = with_masks(model, views[masked], labels[masked], _CERTIFIED_SIDE, per_side, candidates)
     return views.contiguous(memory_format=torch.channels_last)
 
 
@@ -74,13 +74,3 @@ def _shadowed(images: Tensor) -> Tensor:
     line = torch.linspace(-1, 1, images.shape[-1], device=images.device)
     across = line * (torch.pi * angle).cos() + line[:, None] * (torch.pi * angle).sin() + 2 * offset - 1
     return torch.where(across.abs() < breadth, images * (1 - 0.6 * depth), images)
-
-
-def _worst_masked(model: Scorer, images: Tensor, labels: Tensor, settings: HardeningSettings) -> Tensor:
-    """Of a few random pairs of PatchCleanser's masks, the one that does most harm."""
-    spans = mask_spans(images.shape[-1], _CERTIFIED_SIDE, settings.masks_per_side).to(images.device)
-    # The mean of two draws favours the middle, where the sign is.
-    places = torch.rand(2, 2, len(images), settings.mask_candidates, 2, device=images.device).mean(0)
-    rows, columns = spans[(places * len(spans)).long()]
-    masks = (rows[..., None] & columns[..., None, :]).any(2, keepdim=True)
-    return images.masked_fill(most_harmful(model, images, labels, masks, MASK_GREY), MASK_GREY)

@@ -1,9 +1,12 @@
-"""What the baselines train on besides clean images. None of it is one of the 15 test corruptions."""
+"""What models train on besides clean images. None of it is one of the 15 test corruptions."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from robustsign.attacks.certificates.patch_cleanser import MASK_GREY, mask_spans
 from robustsign.attacks.target import Scorer
 
 
@@ -34,13 +37,31 @@ def with_sticker(model: Scorer, images: Tensor, labels: Tensor, steps: int, cand
     corners.scatter_(2, chances.multinomial(candidates)[..., None], 1)
     corners = corners.view(count * candidates, 1, *sensitivity.shape[1:])
     masks = functional.max_pool2d(functional.pad(corners, (side - 1,) * 4), side, 1) > 0
-    mask = most_harmful(model, images, labels, masks.unflatten(0, (count, candidates)), 0.5)
+    mask = _most_harmful(model, images, labels, masks.unflatten(0, (count, candidates)), 0.5)
     low, high = images.masked_fill(mask, 0), images.masked_fill(mask, 1)
     return _climb(model, images.masked_fill(mask, 0.5), labels, low, high, steps, max(0.05, 0.75 / steps))
 
 
+def with_masks(model: Scorer, images: Tensor, labels: Tensor, sticker: int, per_side: int, candidates: int) -> Tensor:
+    """Of a few random pairs of PatchCleanser's masks, the one that does most harm."""
+    # The mean of two draws favours the middle, where the sign is.
+    places = torch.rand(2, 2, len(images), candidates, 2, device=images.device).mean(0)
+    spans = [mask_spans(length, sticker, per_side).to(images.device) for length in images.shape[2:]]
+    rows, columns = (own[(place * len(own)).long()] for own, place in zip(spans, places, strict=True))
+    masks = (rows[..., None] & columns[..., None, :]).any(2, keepdim=True)
+    return images.masked_fill(_most_harmful(model, images, labels, masks, MASK_GREY), MASK_GREY)
+
+
 @torch.no_grad()
-def most_harmful(model: Scorer, images: Tensor, labels: Tensor, masks: Tensor, fill: float) -> Tensor:
+def worst_of(model: Scorer, labels: Tensor, draw: Callable[[], Tensor], candidates: int = 4) -> Tensor:
+    """`draw` gives a random view of each image. Of several, each image keeps the one with the highest loss."""
+    views = torch.stack([draw().contiguous(memory_format=torch.channels_last) for _ in range(candidates)])
+    losses = torch.stack([functional.cross_entropy(model(view), labels, reduction="none") for view in views])
+    return views[losses.argmax(0), torch.arange(len(labels), device=labels.device)]
+
+
+@torch.no_grad()
+def _most_harmful(model: Scorer, images: Tensor, labels: Tensor, masks: Tensor, fill: float) -> Tensor:
     """For each image, the one of its masks (N×candidates×1×H×W) that raises the loss most when it is filled."""
     count, candidates = masks.shape[:2]
     if candidates == 1:

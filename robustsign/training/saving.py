@@ -13,6 +13,7 @@ from robustsign.config.training import Schedule
 from robustsign.core import storage
 from robustsign.core.devices import describe_device
 from robustsign.data.training_set import TrainingSet
+from robustsign.models.exposure import exposure_of
 from robustsign.models.saved import Spec
 from robustsign.training.loop import Objective, Record
 
@@ -44,6 +45,7 @@ def save_model(folder: Path, network: nn.Module, card: Spec, data: TrainingSet, 
         facts = {
             "parameters": sum(parameter.numel() for parameter in network.parameters()),
             "validation_accuracy": accuracy,
+            "exposure": exposure_of(card, data.dataset),
             "sha256": storage.file_digest(partial / "weights.safetensors"),
         }
         storage.write_json(partial / "model.json", "model", {**facts, **card})

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robustsign.attacks.certificates.patch_cleanser import MASK_GREY, mask_spans
+from robustsign.attacks.certificates.patch_cleanser import MASK_GREY, MASKS_PER_SIDE, mask_spans
 from robustsign.attacks.target import Scorer
 
 
@@ -42,7 +42,9 @@ def with_sticker(model: Scorer, images: Tensor, labels: Tensor, steps: int, cand
     return _climb(model, images.masked_fill(mask, 0.5), labels, low, high, steps, max(0.05, 0.75 / steps))
 
 
-def with_masks(model: Scorer, images: Tensor, labels: Tensor, sticker: int, per_side: int, candidates: int) -> Tensor:
+def with_masks(
+    model: Scorer, images: Tensor, labels: Tensor, sticker: int, per_side: int = MASKS_PER_SIDE, candidates: int = 4
+) -> Tensor:
     """Of a few random pairs of PatchCleanser's masks, the one that does most harm."""
     # The mean of two draws favours the middle, where the sign is.
     places = torch.rand(2, 2, len(images), candidates, 2, device=images.device).mean(0)

@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from dataclasses import dataclass, field
-from math import cos, pi
+from math import cos, isfinite, pi
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from robustsign.core.progress import progress
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_CHECKPOINTS = 10
+_GPU_STEPS_BETWEEN_CHECKS = 100  # of the loss: reading it makes the CPU wait, and then the GPU
 _WARM_UP = 100  # steps, at most
 _COOL_DOWN = 0.3  # the last share of the steps
 _LEVEL_ACCURACY = 0.01
@@ -76,6 +77,7 @@ def train(name: str, objective: Objective, schedule: Schedule, seed: int, checkp
     if record.steps:
         log.info("Resuming %s at step %d.", name, record.steps)
     started, saved = time.monotonic() - record.seconds, time.monotonic()
+    unchecked: list[Tensor] = []
     objective.train()
     with progress(f"Training {name}", schedule.steps, record.steps) as advance:
         while record.steps < schedule.steps and not record.converged:
@@ -86,20 +88,21 @@ def train(name: str, objective: Objective, schedule: Schedule, seed: int, checkp
             optimiser.zero_grad()
             loss.backward()
             norm = nn.utils.clip_grad_norm_(objective.parameters(), objective.largest_gradient)
-            if not (loss + norm).isfinite():
-                raise DivergedError(
-                    f"Training {name} diverged at step {record.steps + 1}: the loss is no longer finite. "
-                    "Lower its learning_rate in a --config file, or try another --seed."
-                )
             optimiser.step()
             record.steps += 1
-            if record.steps % schedule.review_interval == 0 or record.steps == schedule.steps:
+            unchecked.append(loss.detach() + norm)
+            reviews = record.steps % schedule.review_interval == 0 or record.steps == schedule.steps
+            saves = time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS
+            if loss.is_cpu or reviews or (checkpoint and saves) or len(unchecked) == _GPU_STEPS_BETWEEN_CHECKS:
+                _check_finite(name, unchecked, record.steps)
+                unchecked.clear()
+            if reviews:
                 record.history.append({"step": record.steps, "loss": loss.item(), **objective.eval().review()})
                 record.converged = objective.train().is_solved(record.history)
                 if checkpoint:
                     log.info("%s: %s", name, _one_line(record.history[-1]))
             record.seconds = time.monotonic() - started
-            if checkpoint and time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+            if checkpoint and saves:
                 _save(checkpoint, objective, optimiser, record)
                 saved = time.monotonic()
             advance(1)
@@ -107,6 +110,15 @@ def train(name: str, objective: Objective, schedule: Schedule, seed: int, checkp
     if not record.converged and (half := len(record.history) // 2) >= _FEWEST_REVIEWS:
         record.converged = objective.has_levelled_off(record.history[:half], record.history[half:])
     return record
+
+
+def _check_finite(name: str, losses: list[Tensor], last_step: int) -> None:
+    for step, loss in enumerate(torch.stack(losses).flatten().tolist(), last_step - len(losses) + 1):
+        if not isfinite(loss):
+            raise DivergedError(
+                f"Training {name} diverged at step {step}: the loss is no longer finite. "
+                "Lower its learning_rate in a --config file, or try another --seed."
+            )
 
 
 def accuracy_has_levelled_off(first_half: list[Review], second_half: list[Review]) -> bool:

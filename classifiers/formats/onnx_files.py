@@ -25,7 +25,7 @@ from robustsign.classifiers.formats.onnx_quantisation import make_weights_unsign
 from robustsign.classifiers.formats.preprocessing import Integers
 
 EXPORT_KEY = "robustsign"  # the metadata in which our own exports describe themselves
-EXPORTED_FACTS = ("classes", "class_ids", "crop", "trained_on", "trained_images")
+EXPORTED_FACTS = ("classes", "class_ids", "crop", "trained_on", "trained_images", "exposure")
 _NAME_KEYS = ("names", "classes", "class_names", "labels", "id2label")
 _INPUT_TYPES = {"float": "float32", "float16": "float16", "double": "float64", "uint8": "uint8", "int8": "int8"}
 _NARROW_TYPES = {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.INT8, TensorProto.UINT8}
@@ -49,6 +49,12 @@ def read(path: Path, device: torch.device, trust: bool) -> "OnnxModel":
     return OnnxModel(path)
 
 
+def exported_facts(model: onnx.ModelProto) -> dict[str, Any]:
+    """What a file that robustsign wrote says of itself. Empty for any other."""
+    facts = _parsed(next((entry.value for entry in model.metadata_props if entry.key == EXPORT_KEY), ""))
+    return facts if isinstance(facts, dict) else {}
+
+
 class OnnxModel(GraphFile):
     network: "_Runtime"
 
@@ -69,8 +75,9 @@ class OnnxModel(GraphFile):
         self.reduced_precision = any(t.data_type in _NARROW_TYPES for t in tensors)
         metadata = {entry.key: entry.value for entry in self.model.metadata_props}
         self.class_names = _class_names(metadata)
-        if isinstance(exported := _parsed(metadata.get(EXPORT_KEY, "")), dict):
-            self.facts |= {key: exported.get(key) for key in EXPORTED_FACTS}
+        exported = exported_facts(self.model)
+        self.facts |= {key: exported[key] for key in EXPORTED_FACTS if key in exported}
+        self.stated = exported.get("preprocessing", {})
 
     def identity(self, judge: Adapted, probe: Tensor) -> list[str | None]:
         nodes, stored = list(_within(self.model, NodeProto)), {tensor.name for tensor in self.model.graph.initializer}

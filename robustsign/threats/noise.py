@@ -16,6 +16,7 @@ from robustsign.core.errors import InputError, unknown
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
 from robustsign.threats.threat import Request, Threat, Tools, with_curve
+from robustsign.training.perturbations import with_linf_noise
 
 _AUDIT_EFFORT = linf.Effort(steps=50, targets=9, restarts=3, queries=1500)
 _CURVE_LEVELS = (1, 2, 4, 8, 16)
@@ -40,6 +41,9 @@ class Noise(Threat):
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:
         return replace(self, severity=levels_of(request.settings.eps) if severity is None else severity)
+
+    def training_views(self, model: Scorer, batch: Batch) -> Tensor:
+        return with_linf_noise(model, batch.images, batch.labels, steps=2, epsilon=self.severity / 255)
 
     def likeliest_errors(self, judge: Scorer, batch: Batch, examples: Tensor, outcomes: Sequence[Outcome]) -> Tensor:
         return confident.under_noise(judge, batch, examples, self.severity)

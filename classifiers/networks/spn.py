@@ -3,20 +3,14 @@
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from math import log, pi
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-# A circuit is a JSON tree of three kinds of node:
-#   {"variable": 0, "mean": 0.1, "deviation": 0.2}, {"product": [...]}, {"sum": [...], "weights": [...]}
-Node = dict[str, Any]
+from robustsign.classifiers.networks.circuits import Node, children
+
 _NEVER = -1e30  # a log weight of zero that leaves gradients finite
-
-
-def children(node: Node) -> list[Node]:
-    return node.get("product") or node.get("sum") or []
 
 
 class _Level(nn.Module):

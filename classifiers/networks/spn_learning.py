@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustsign.classifiers.networks.spn import Node, Spn
+from robustsign.classifiers.networks.circuits import Node
+from robustsign.classifiers.networks.spn import Spn
 
 _INDEPENDENT_BELOW = 0.3  # the dependence under which variables are split by a product node
 _FLOOR = 0.05  # the least deviation of a leaf, as a share of its variable's

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import robustsign
-from benchmarks.common import NO_DATA, Row, Setup
+from benchmarks.common import NO_DATA, Row, Setup, benchmark
 from robustsign.attacks.harness import Batch, LinfBudget, Trial
 from robustsign.attacks.noise.external import AsModule
 from robustsign.attacks.pixels import to_floats
@@ -84,11 +84,13 @@ def _race(setup: Setup, work: str, name: str, levels: int, peers: dict[str, Peer
     return Row(work, f"survivors: {ours} ours, {theirs} theirs", ours <= theirs, seconds, peer_seconds, fastest, target)
 
 
+@benchmark("pgd")
 def pgd(setup: Setup) -> Iterator[Row]:
     peers: dict[str, Peer] = {"torchattacks": _torchattacks, "Foolbox": _foolbox}
     yield _race(setup, "PGD-40 at 8/255, plain-32.onnx, 200 images", "pgd_linf", 8, peers, 3, repeats=2)
 
 
+@benchmark("cascade")
 def cascade(setup: Setup) -> Iterator[Row]:
     yield _race(
         setup,
@@ -101,6 +103,7 @@ def cascade(setup: Setup) -> Iterator[Row]:
     )
 
 
+@benchmark("strength", on_request=True)
 def strength(setup: Setup) -> Iterator[Row]:
     """The audit's cascade must leave no more of the same 40 images standing than AutoAttack, on each of our models."""
     dataset = robustsign.load_dataset(setup.run / "dataset")

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from PIL import Image
 
-from benchmarks.common import Row, Setup
+from benchmarks.common import Row, Setup, benchmark
 
 
 def measured(*arguments: object) -> tuple[float, float]:
@@ -24,6 +24,7 @@ def measured(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - start, peak / (1e9 if sys.platform == "darwin" else 1e6)
 
 
+@benchmark("commands")
 def commands(setup: Setup) -> Iterator[Row]:
     yield Row("`robustsign --help`", "target 0.5 s", ours=min(measured("--help")[0] for _ in range(3)))
     seconds = min(measured("run", "--run", setup.run, "--device", setup.device)[0] for _ in range(2))
@@ -61,9 +62,11 @@ def _growth(setup: Setup, count: int) -> Row:
     return Row(f"15 corruptions on {count:,} files", outcome, ours=large)
 
 
+@benchmark("scaling")
 def ten_times_the_images(setup: Setup) -> Iterator[Row]:
     yield _growth(setup, 10_000)
 
 
+@benchmark("large", on_request=True)
 def hundred_thousand_images(setup: Setup) -> Iterator[Row]:
     yield _growth(setup, 100_000)

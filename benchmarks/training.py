@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import robustsign
-from benchmarks.common import Row, Setup
+from benchmarks.common import Row, Setup, benchmark
 from robustsign.config.training import EncoderSettings, SpeedSettings
 from robustsign.data.training_set import TrainingSet
 from robustsign.training.acceleration import accelerated
@@ -64,6 +64,7 @@ def _our_loop(data: TrainingSet, steps: int, speed: SpeedSettings) -> FilterVae:
     return vae
 
 
+@benchmark("training")
 def against_plain_loop(setup: Setup) -> Iterator[Row]:
     """Our time is that of the shortest whole schedule that ends at or under the peer's validation loss."""
     data = _data(setup)
@@ -77,6 +78,7 @@ def against_plain_loop(setup: Setup) -> Iterator[Row]:
     yield Row("Filter-VAE training to one validation loss", outcome, loss <= goal, seconds, peer, "plain loop", 3)
 
 
+@benchmark("gpu-training")
 def speed_settings(setup: Setup) -> Iterator[Row]:
     if not setup.device.startswith("cuda"):
         yield Row("Mixed precision and torch.compile", "not measured: no GPU")

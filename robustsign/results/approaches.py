@@ -54,7 +54,7 @@ class Decisions:
     @property
     def attacks_frames_singly(self) -> bool:
         """Such an attack is content with any wrong answer in each frame, and never looks at what the rule decides."""
-        return self.per_frame.bound == "upper" and not self.per_frame.threat.stays_in_place
+        return self.per_frame.bound == "upper" and not self.per_frame.threat.held_form_of
 
     @cached_property
     def at_worst(self) -> AccuracyFigure:
@@ -64,7 +64,7 @@ class Decisions:
             safe = self._table(~np.isin(self.images[self._is_frame], self._broken_frames()))
             # An aimed attack says nothing of the other frames, which might be hidden or spread over other classes.
             holds = (safe != 0).all(1) if aims else self._rule.withstands(safe)
-        elif figure.threat.stays_in_place:
+        elif figure.threat.held_form_of:
             holds = self._is_whole  # it was chosen against the decision on all the frames
         else:
             return figure

@@ -14,6 +14,7 @@ from robustsign.data.repeats import Repeats
 from robustsign.report.junit import verdict_in_words
 from robustsign.report.wording import percent, span
 from robustsign.report.writing import write_report
+from robustsign.results.approaches import results_table
 from robustsign.results.comparisons import Changes, compare_runs
 from robustsign.results.csv_files import write_csv
 from robustsign.results.files import load_results, update_results
@@ -48,7 +49,7 @@ def report(context: Context, folders: Sequence[Path], fail_if_worse: bool) -> in
         if updates:
             update_results(folders[-1], updates)
         if attack.frames_per_sign:
-            write_csv(folders[-1] / "results.csv", results.to_frame())
+            write_csv(folders[-1] / "results.csv", results_table(results))
         return present(results, folders[-1], changes)
 
 

@@ -35,10 +35,14 @@ class Catalogue:
         return offered[name_key(name)]
 
     def chosen(self, request: Request) -> list[Threat]:
-        """Those of --only, or else of the suite. Clean images and what the user has added always run."""
+        """Those of --only, or else of the suite. Clean images and what the user has added always run.
+
+        Under --decision, a sticker or a shadow also runs in the form that stays in place through an approach.
+        """
         only, every = [self.named(name) for name in request.settings.only], self.threats.values()
         wanted = [CLEAN, *self.added, *(only or (threat for threat in every if threat.is_in_suite(request)))]
-        return [threat for threat in every if threat in wanted]
+        held = {threat.name for threat in wanted if request.settings.decision}
+        return [threat for threat in every if threat in wanted or threat.about.held_form_of in held]
 
     def planned(self, request: Request) -> list[Threat]:
         if request.settings.severity and not any(isinstance(threat, Corruption) for threat in self.chosen(request)):

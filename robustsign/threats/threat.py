@@ -27,6 +27,7 @@ class Sample:
     setting: str  # the attack setting that says how many; empty for all
     pixels_per_batch: int  # 0 for a batch of one whole class, whose images share a search
     shared_by: Literal["size", "trunk", "none"] = "none"  # what models must have in common to save work together
+    by_approach: bool = False  # whether a batch is the frames of one approach, in their order
 
     def size(self, settings: AttackSettings) -> int | None:
         return settings.limit or settings.first or getattr(settings, self.setting, None)

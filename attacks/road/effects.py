@@ -11,11 +11,13 @@ from torch.nn import functional
 
 from robustsign.attacks.road.signs import regions_or_whole, sign_coordinates
 
-_EDGE = 1 / 8  # the width of a shadow's soft edge, where the sign's side is 2
+_EDGE = 1 / 16  # the width of a shadow's soft edge, where the sign's side is 2
 _RGB_TO_XYZ = torch.tensor(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 )
 _RGB_TO_XYZ /= _RGB_TO_XYZ.sum(1, keepdim=True)  # so that white is 1, 1, 1
+_ROOTS_TO_LAB = torch.tensor([[0.0, 116, 0], [500, -500, 0], [0, 200, -200]])
+_KNEE = 6 / 29  # below which CIELAB's cube root gives way to a straight line
 
 
 class Effect(ABC):
@@ -43,16 +45,23 @@ class Effect(ABC):
 
 @dataclass(frozen=True)
 class Shadow(Effect):
-    """A triangle of shade on the sign (Zhong et al., 2022). The parameters are its three corners."""
+    """A triangle of shade on the sign. The parameters are its three corners, and how far colours fade in it.
+
+    At -1 they keep their full chroma, as in Zhong et al. (2022). At 1 they fade with the light, as in real shade.
+    """
 
     darkening: float = 0.57  # the share of CIELAB lightness that it takes
-    parameter_count = 6
+    parameter_count = 7
 
     def __call__(
         self, images: Tensor, parameters: Tensor, regions: Tensor | None = None, surroundings: Tensor | None = None
     ) -> Tensor:
-        cover = _triangle(parameters, regions_or_whole(images, regions))
-        return images.lerp(_with_lightness(images, 1 - self.darkening).minimum(images), cover)
+        cover = _triangle(parameters[:, :6], regions_or_whole(images, regions))
+        lab = _to_lab(images)
+        faded = (1 - self.darkening) * lab
+        vivid = torch.cat([faded[:, :1], lab[:, 1:]], 1)
+        shade = _from_lab(vivid).lerp(_from_lab(faded), (parameters[:, 6, None, None, None] + 1) / 2)
+        return images.lerp(shade.minimum(images), cover)
 
 
 @dataclass(frozen=True)
@@ -137,13 +146,19 @@ def _triangle(parameters: Tensor, regions: Tensor) -> Tensor:
     return cover.where(regions[:, None] & has_area, 0)
 
 
-def _with_lightness(images: Tensor, factor: float) -> Tensor:
-    """sRGB images with CIELAB's L multiplied, and its a and b as they were."""
-    to_xyz, knee = _RGB_TO_XYZ.to(images), 6 / 29
+def _to_lab(images: Tensor) -> Tensor:
     linear = torch.where(images > 0.04045, ((images + 0.055) / 1.055) ** 2.4, images / 12.92)
-    xyz = torch.einsum("ij,njhw->nihw", to_xyz, linear)
-    roots = torch.where(xyz > knee**3, xyz.clamp(min=knee**3) ** (1 / 3), xyz / (3 * knee**2) + 4 / 29)
-    roots = roots + (factor - 1) * (roots[:, 1:2] - 4 / 29)  # a and b are differences of the three, and stay
-    xyz = torch.where(roots > knee, roots**3, 3 * knee**2 * (roots - 4 / 29))
-    linear = torch.einsum("ij,njhw->nihw", _RGB_TO_XYZ.inverse().to(images), xyz).clamp(0, 1)
+    xyz = _mixed(_RGB_TO_XYZ, linear)
+    roots = torch.where(xyz > _KNEE**3, xyz.clamp(min=_KNEE**3) ** (1 / 3) - 4 / 29, xyz / (3 * _KNEE**2))
+    return _mixed(_ROOTS_TO_LAB, roots)
+
+
+def _from_lab(lab: Tensor) -> Tensor:
+    roots = _mixed(_ROOTS_TO_LAB.inverse(), lab)
+    xyz = torch.where(roots + 4 / 29 > _KNEE, (roots + 4 / 29) ** 3, 3 * _KNEE**2 * roots)
+    linear = _mixed(_RGB_TO_XYZ.inverse(), xyz).clamp(0, 1)
     return torch.where(linear > 0.0031308, 1.055 * linear.clamp(min=0.0031308) ** (1 / 2.4) - 0.055, 12.92 * linear)
+
+
+def _mixed(matrix: Tensor, images: Tensor) -> Tensor:
+    return torch.einsum("ij,njhw->nihw", matrix.to(images, non_blocking=True), images)

@@ -13,10 +13,11 @@ from tests.helpers import random_pixels
 
 
 @pytest.mark.filterwarnings("ignore:Conversion from CIE-LAB")
-def test_a_shadow_scales_the_lightness_of_scikit_image():
+@pytest.mark.parametrize(("fading", "chroma"), [(-1, 1), (1, 0.43)])
+def test_a_shadow_scales_the_lightness_of_scikit_image(fading, chroma):
     pixels = random_pixels(3, 32)
-    shaded = to_bytes(Shadow()(to_floats(pixels), torch.tensor([[-1.0, -1, -1, 1, 1, 0]] * 3)))
-    expected = 255 * color.lab2rgb(color.rgb2lab(pixels) * [0.43, 1, 1])
+    shaded = to_bytes(Shadow()(to_floats(pixels), torch.tensor([[-1.0, -1, -1, 1, 1, 0, fading]] * 3)))
+    expected = 255 * color.lab2rgb(color.rgb2lab(pixels) * [0.43, chroma, chroma])
     assert np.abs(shaded - np.minimum(expected, pixels))[:, 4:20, 8:24].max() < 1
 
 
@@ -26,7 +27,7 @@ def test_a_shadow_is_its_triangle_cut_to_the_sign_at_any_size(seed):
     parameters, regions = Shadow().random(1), torch.zeros(1, 90, 200, dtype=torch.bool)
     regions[:, 10:80, 50:190] = True
     shaded = Shadow()(torch.ones(1, 3, 90, 200), parameters, regions)[0, 0].numpy()
-    corners = parameters.view(3, 2).numpy() * [70, 140] + [45, 120]
+    corners = parameters[0, :6].view(3, 2).numpy() * [70, 140] + [45, 120]
     inside = Path(corners).contains_points(np.argwhere(np.ones((90, 200))) + 0.5).reshape(90, 200) & regions[0].numpy()
     assert (shaded[~regions[0]] == 1).all()
     assert (shaded[ndimage.binary_erosion(inside, np.ones((11, 11)))] < 0.41).all()

@@ -27,6 +27,7 @@ from robustsign.threats.threat import Request
 from robustsign.training.baselines.objectives import USUAL_BASELINES
 from robustsign.training.baselines.stage import baseline_names
 from robustsign.training.encoders.methods import method_named
+from robustsign.training.encoders.usual_recipe import with_usual_recipe
 from robustsign.training.scheduling import ENCODER, train_models
 
 log = logging.getLogger(__name__)
@@ -96,7 +97,10 @@ def _remembered_data(context: Context) -> DataSettings:
 
 def _train(context: Context, names: Sequence[str], data_settings: DataSettings) -> dict[str, str]:
     data = TrainingSet(context.dataset(data_settings), data_settings.training_size, context.device)
-    return train_models(context.run, names, data, context.settings.model_copy(update={"data": data_settings}))
+    settings = context.settings.model_copy(update={"data": data_settings})
+    if ENCODER in names:
+        settings = with_usual_recipe(context.run, data, settings)
+    return train_models(context.run, names, data, settings)
 
 
 def _helper_name(context: Context) -> str | None:

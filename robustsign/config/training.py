@@ -31,10 +31,11 @@ class EncoderSettings(Schedule):
     method: Annotated[
         PartName, Flag("NAME", "An objective of docs/studies.md, such as ada-gvae, or your own as FILE.py:NAME")
     ] = "filter-vae"
-    steady: Annotated[bool, Flag("", "Train filter-vae by the recipe that withstands corruptions better")] = False
+    # Where it is not given, `run` and `train-encoder` choose: see training/encoders/usual_recipe.py.
+    steady: Annotated[bool, Flag("", "Train filter-vae by the steady recipe, also in a run that began without")] = False
     levels: int = Field(default=48, ge=2, le=256)  # of each latent, under that recipe and in filter-vae-wide
-    attempts: Count = 4  # the most trainings of those two, each of half the steps
-    most_doubt: Share = 0.015  # up to which such a training is kept at once; 0 runs every attempt
+    attempts: Count = 8  # the most trainings of those two, each of half the steps
+    most_doubt: Share = 0.009  # up to which such a training is kept at once; 0 runs every attempt
     learning_rate: Positive = 3e-3
     encoder_rate: Positive = 0.2  # the encoder's learning rate, as a share of the decoder's
     latents: Annotated[int, Field(ge=3, le=64)] | None = None  # 10, or 32 for data without factors
@@ -87,6 +88,7 @@ class BaselineSettings(Schedule):
     width: Count = 8
     optimiser: Annotated[Literal["adam", "sgd"], Caseless] = "adam"
     attack_steps: Count = 2  # of the attack that it trains on
+    clean_share: float = Field(default=0, ge=0, le=0.75)  # of each batch of KEMLP and FSR, left without that attack
     until_converged: bool = True  # stop early once validation accuracy under that attack is perfect
 
 

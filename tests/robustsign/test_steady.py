@@ -55,9 +55,8 @@ def test_levels_follow_a_curve_and_keep_clusters_apart():
 @pytest.fixture(scope="module")
 def steady(rendered, tmp_path_factory):
     folder = tmp_path_factory.mktemp("steady")
-    (config := folder / "once.toml").write_text(TINY.read_text().replace("encoder = {", "encoder = { attempts = 1,"))
-    flags = "--run", folder, "--data", rendered, "--config", config, "--head", "linear"
-    cli("train-encoder", "--steady", *flags)
+    flags = "--run", folder, "--data", rendered, "--config", TINY, "--head", "linear"
+    cli("train-encoder", *flags)
     cli("train-encoder", "--method", "filter-vae-wide", *flags)
     return flags
 
@@ -75,7 +74,7 @@ def test_its_latents_are_flat_steps_and_attacks_get_a_slope(steady, rendered):
     assert (encoder(images)[..., None] - encoder.levels).abs().amin(2).median() < 1e-3
 
 
-@pytest.mark.parametrize(("doubts", "kept"), [([0.3, 0.01, 0], 1), ([0.3, 0.1, 0.2, 0.4, 0], 1)])
+@pytest.mark.parametrize(("doubts", "kept"), [([0.3, 0.005, 0], 1), ([0.3, 0.1, 0.2, 0.4, 0], 1)])
 def test_a_doubtful_training_is_repeated_and_the_least_doubtful_kept(rendered, tmp_path, monkeypatch, doubts, kept):
     left = iter(doubts)
 
@@ -84,10 +83,23 @@ def test_a_doubtful_training_is_repeated_and_the_least_doubtful_kept(rendered, t
         vae.encoder.levels.copy_(vae.doubt + torch.arange(48))
 
     monkeypatch.setattr(SteadyFilterVae, "finish", finish)
-    cli("train-encoder", "--steady", "--head", "linear", "--run", tmp_path, "--data", rendered, "--config", TINY)
+    (config := tmp_path / "c.toml").write_text(TINY.read_text().replace("attempts = 1", "attempts = 4"))
+    cli("train-encoder", "--head", "linear", "--run", tmp_path, "--data", rendered, "--config", config)
     model = robustsign.load_model(tmp_path / "models/filter-vae+linear")
     assert list(left) == [0] and model.card["training"]["attempts"] == len(doubts) - 1
     assert model.target.judge.trunk.levels.min().item() == pytest.approx(doubts[kept])
+
+
+def test_a_run_keeps_the_squeezed_recipe_until_the_steady_one_is_asked_for(rendered, tmp_path):
+    (squeezed := tmp_path / "c.toml").write_text(TINY.read_text().replace("attempts", "steady = false, attempts"))
+
+    def is_steady_after(config, *flags):
+        cli("train-encoder", "--head", "linear", "--run", tmp_path, "--data", rendered, "--config", config, *flags)
+        return "levels" in robustsign.load_model(tmp_path / "models/filter-vae+linear").card["architecture"]
+
+    assert not is_steady_after(squeezed)
+    assert not is_steady_after(TINY) and not (tmp_path / "superseded").exists()
+    assert is_steady_after(TINY, "--steady") and is_steady_after(TINY)
 
 
 def test_it_exports_and_leaves_other_methods_alone(steady):

@@ -18,6 +18,7 @@ from tests.helpers import TINY, cli, figures, own_answers, random_pixels, replay
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OFFERED = [name for name, threat in built_in().items() if not (threat.about.curve_of or threat.about.control_of)]
+OFFERED = [name for name in OFFERED if not built_in()[name].about.held_form_of]  # those need approaches
 SMALL = {"eps": 3 / 255, "sticker_size": 2, "sticker_cm": 40, "effort": 0.05, "pgd_steps": 3, "device": "cpu"}
 # What each unit of budget allows, written apart from the threats' own code. A new unit needs its line.
 WITHIN = {

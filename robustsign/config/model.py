@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from robustsign.config.section import Caseless, Flag, Positive, Section, listed
 
-MAX_INPUT_SIDE = 1024
+MAX_INPUT_SIDE, MAX_FRAME_SIDE = 1024, 4096  # of a classifier's input, and of a detector's
 
 
 def _size(value: Any) -> Any:
@@ -14,7 +14,7 @@ def _size(value: Any) -> Any:
     return [*sides, *sides] if isinstance(sides, list | tuple) and len(sides) == 1 else sides
 
 
-Side = Annotated[int, Field(ge=1, le=MAX_INPUT_SIDE)]
+Side = Annotated[int, Field(ge=1, le=MAX_FRAME_SIDE)]
 
 
 class ModelSettings(Section):
@@ -71,3 +71,18 @@ class ModelSettings(Section):
         Annotated[str, BeforeValidator(str)] | None,
         Flag("NAME", "Which of the model's outputs holds the scores: its name, or its position in a tuple from 0"),
     ] = None
+    classifier: Annotated[
+        str | None, Flag("MODEL", "A classifier that reads what the detector finds. The flags above then describe it")
+    ] = None
+    crop_margin: Annotated[
+        float, Field(ge=0, le=1), Flag("SHARE", "The border around a box that --classifier gets, on each side")
+    ] = 0.1
+    score: Annotated[float, Field(ge=0.001, lt=1), Flag("X", "A detector's threshold: lower scores are no sign")] = 0.25
+    nms_overlap: Annotated[
+        float, Field(gt=0, le=1), Flag("IOU", "A detector's NMS drops a box that overlaps a better one by more")
+    ] = 0.6
+    sign_outputs: Annotated[
+        list[Annotated[int, Field(ge=0)]],
+        BeforeValidator(listed),
+        Flag("A,B", "Of a detector that finds other things too: the outputs that are signs, from 0"),
+    ] = []

@@ -1,4 +1,4 @@
-"""A classifier with what is known about it."""
+"""A classifier or a detector with what is known about it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from robustsign.attacks.detectors.detector import Detector
 from robustsign.attacks.target import Target
 from robustsign.core.errors import InputError
 from robustsign.data.framing import Framing
@@ -27,6 +28,8 @@ class Model:
     network: Callable[..., Any] | None = field(default=None, repr=False)  # where it is a Python object
     inner: "Model | None" = field(default=None, repr=False)  # the bare model, where this one is wrapped
     framing: Framing = field(default=Framing(), repr=False)
+    detector: Detector | None = field(default=None, repr=False)  # where it finds signs in frames
+    stages: Sequence["Model"] = field(default=(), repr=False)  # the detector and the classifier, where it has both
 
     @property
     def is_ours(self) -> bool:

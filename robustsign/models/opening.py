@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -18,12 +18,13 @@ from robustsign.classifiers.formats.supplied import Supplied
 from robustsign.classifiers.formats.user_code import names_code
 from robustsign.config.attack import AttackSettings
 from robustsign.config.loading import validated
-from robustsign.config.model import MAX_INPUT_SIDE, ModelSettings
+from robustsign.config.model import MAX_FRAME_SIDE, MAX_INPUT_SIDE, ModelSettings
 from robustsign.core import storage
-from robustsign.core.errors import InputError
+from robustsign.core.errors import InputError, some
 from robustsign.data.classes import read_classes
 from robustsign.data.dataset import Dataset
 from robustsign.data.framing import Framing, Size
+from robustsign.models import detectors
 from robustsign.models.defences import SUFFIX, with_patch_cleanser
 from robustsign.models.model import Model
 from robustsign.models.output_names import TEXT_ORDER, output_names
@@ -45,12 +46,21 @@ class Opener:
     sticker_size: int | str | None = None  # for a source that ends in +patchcleanser
 
     def open(self, source: str | Path | Callable[..., Any]) -> Model:
+        if self.settings.classifier:
+            return self._two_stages(source, self.settings.classifier)
         try:
             if callable(source):
                 return self._model(python_objects.from_object(source, self.device, self._most_classes()), "")
             return self._from_source(str(source))
         except ModelError as error:
             raise InputError(str(error)) from error
+
+    def _two_stages(self, detector: str | Path | Callable[..., Any], classifier: str) -> Model:
+        given = self.settings.model_dump(exclude_unset=True, exclude={"classifier", "crop_margin"})
+        own = {key: given.pop(key) for key in detectors.OWN_SETTINGS & given.keys()}
+        finder = replace(self, settings=ModelSettings(**own)).open(detector)
+        reader = replace(self, settings=ModelSettings(**given)).open(classifier)
+        return detectors.with_classifier(finder, reader, self.settings.crop_margin)
 
     def _from_source(self, source: str) -> Model:
         path = Path(source).expanduser()
@@ -67,8 +77,13 @@ class Opener:
         return self._model(read_model(path, self.device, self.trust), str(path))
 
     def _model(self, supplied: Supplied, source: str) -> Model:
+        if detector := self._detector(supplied, source):
+            return detector
         settings = self._settings_for(supplied)
-        size, preprocessing = self._input(supplied, settings)
+        if unused := settings.model_dump(include={*detectors.OWN_SETTINGS, "crop_margin"}, exclude_defaults=True):
+            flags = some(f"--{key.replace('_', '-')}" for key in unused)
+            raise InputError(f"{supplied.name} is a classifier. Leave out what is for detectors: {flags}.")
+        size, preprocessing = self._input(supplied, settings, self._size_of_data, MAX_INPUT_SIDE)
         probe, fixed_batch = probe_images(size).to(self.device), (supplied.input_shape or [None])[0]
         with supplied.first_calls():
             judge = adapt(supplied.network, preprocessing, probe, fixed_batch)
@@ -101,13 +116,37 @@ class Opener:
             framing=Framing(**{each.name: getattr(settings, each.name) for each in fields(Framing)}),
         )
 
-    def _settings_for(self, supplied: Supplied) -> ModelSettings:
-        """Flags win over what the file states."""
+    def _detector(self, supplied: Supplied, source: str) -> Model | None:
+        """None for a classifier."""
+        if supplied.format == "ONNX":
+            from robustsign.classifiers.formats.onnx_detectors import read_metadata
+
+            read_metadata(cast(Any, supplied))
+        settings = self._settings_for(supplied, detectors.USUAL_SETTINGS)
+        # It is first tried at the size that it would get as a classifier, which may be the only one that it takes.
+        likely = self._size_of_data or detectors.USUAL_SIZE
+        size, preprocessing = self._input(supplied, settings, likely, MAX_FRAME_SIDE)
+        if not detectors.is_detector(supplied, preprocessing, size, self.device):
+            return None
+        size, preprocessing = self._input(supplied, settings, detectors.USUAL_SIZE, MAX_FRAME_SIDE)
+        model = detectors.open_detector(supplied, settings, preprocessing, size, self.device, self.dataset)
+        recorded = _recorded(settings, preprocessing, size) | model.card["preprocessing"]
+        return replace(
+            model,
+            digest=storage.digest([model.digest, recorded]),
+            card=model.card | {"source": source, "preprocessing": recorded},
+            framing=Framing(settings.resize, settings.fit, letterbox_level=settings.letterbox_level),
+        )
+
+    def _settings_for(self, supplied: Supplied, usual: Mapping[str, Any] | None = None) -> ModelSettings:
+        """Flags win over what the file states, and that over what is `usual`."""
         given = self.settings.model_dump(exclude_unset=True, exclude_none=True)
-        stated = validated(ModelSettings, dict(supplied.stated), f"preprocessing in {supplied.name}:")
+        stated = validated(ModelSettings, {**(usual or {}), **supplied.stated}, f"preprocessing in {supplied.name}:")
         return stated.model_copy(update=given)
 
-    def _input(self, supplied: Supplied, settings: ModelSettings) -> tuple[Size, Preprocessing]:
+    def _input(
+        self, supplied: Supplied, settings: ModelSettings, usual_size: Size | None, longest_side: int
+    ) -> tuple[Size, Preprocessing]:
         name, shape = supplied.name, supplied.input_shape or (None,) * 4
         if len(shape) != 4:
             raise InputError(f"{name} must take a batch of images with four dimensions, not {shape}.")
@@ -117,16 +156,16 @@ class Opener:
             raise InputError(
                 f"{name} takes inputs of shape {shape}, which has no axis of 1 or 3 channels as {layout.upper()}."
             )
-        size = (height, width) if height and width else settings.image_size or (self.dataset and self.dataset.size)
+        size = (height, width) if height and width else settings.image_size or usual_size
         if not size:
             raise InputError(
                 f"{name} does not say what size of image it takes. Pass --image-size, such as 32 or 48x32."
             )
         if settings.image_size not in (None, size):
             raise InputError(f"{name} takes images of {size[0]}x{size[1]} only. Leave out --image-size.")
-        if max(size) > MAX_INPUT_SIDE:
+        if max(size) > longest_side:
             raise InputError(
-                f"{name} would get images of {size[0]}x{size[1]}, over the limit of {MAX_INPUT_SIDE} px a side."
+                f"{name} would get images of {size[0]}x{size[1]}, over the limit of {longest_side} px a side."
             )
         takes_bytes = supplied.integers and supplied.integers.dtype.itemsize == 1 and not 0 < max(settings.mean) <= 1
         return size, Preprocessing(
@@ -136,6 +175,10 @@ class Opener:
             layout=layout,
             integers=supplied.integers,
         )
+
+    @property
+    def _size_of_data(self) -> Size | None:
+        return self.dataset.size if self.dataset else None
 
     def _class_counts(self, supplied: Supplied | None = None) -> Sequence[int]:
         """How many classes the model may be expected to have."""

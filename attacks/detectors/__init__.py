@@ -1,0 +1,1 @@
+"""Detectors on whole frames, and each sign of a frame as a target for the attacks on classifiers."""

@@ -1,0 +1,153 @@
+"""A detector with all that surrounds its network: the letterbox, the threshold, NMS, and any second stage."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robustsign.attacks.detectors.boxes import Candidates, Detections, whole_pixels
+from robustsign.attacks.pixels import to_bytes, to_floats
+from robustsign.attacks.target import decide
+
+Size = tuple[int, int]  # height, width
+Proposer = Callable[[Tensor], list[Candidates]]  # from N×3×H×W floats in 0..1
+CropScorer = Callable[[Sequence[Tensor]], Tensor]  # from crops of any size, each 3×H×W, to N×classes
+# By the name that --resize gives them: torch's mode, and whether it antialiases.
+RESIZINGS = {
+    "linear": ("bilinear", False),
+    "bilinear": ("bilinear", True),
+    "bicubic": ("bicubic", True),
+    "nearest": ("nearest-exact", False),
+    "area": ("area", False),
+}
+MOST_DETECTIONS = 100  # in a frame, as in COCO's evaluation
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    judge: Proposer  # the user's own
+    copy: Proposer | None  # with gradients
+    size: Size | None  # of its input; None where it takes frames as they are
+
+
+@dataclass(frozen=True, eq=False)
+class SecondStage:
+    """A classifier that reads what the detector found."""
+
+    judge: CropScorer
+    copy: CropScorer | None
+    classes: int
+    margin: float  # around a box on each side, as a share of its width and height
+
+    def crops(self, frame: Tensor, boxes: Tensor) -> list[Tensor]:
+        border = self.margin * (boxes[:, 2:] - boxes[:, :2])
+        grown = (boxes + torch.cat([-border, border], 1)).detach().round()
+        return [frame[:, *whole_pixels(box, (frame.shape[1], frame.shape[2]))] for box in grown]
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    """Frames are N×3×H×W floats in 0..1, without any padding. Threats act on them at their `working_size`."""
+
+    network: Network
+    sign_outputs: tuple[int, ...]  # the network's classes that are signs; the detector numbers them from 0
+    least_score: float
+    most_overlap: float | None  # for NMS; None where the network needs none
+    resize: str = "linear"
+    letterbox_level: int | None = 114  # None stretches the frame
+    smaller: Callable[[int], Network | None] | None = None  # the network for a square window of this side
+    second_stage: SecondStage | None = None
+
+    @property
+    def classes(self) -> int:
+        return self.second_stage.classes if self.second_stage else len(self.sign_outputs)
+
+    @property
+    def has_gradients(self) -> bool:
+        return all(stage.copy for stage in (self.network, self.second_stage) if stage)
+
+    def find(self, frame: np.ndarray, device: torch.device | str = "cpu") -> Detections:
+        """The signs in H×W×3 bytes of any size, with boxes in those pixels."""
+        fitted = self.fitted(frame)
+        (found,) = self.detect(to_floats(fitted[None], device))
+        return found._replace(boxes=rescaled(found.boxes, fitted.shape, frame.shape))
+
+    def working_size(self, frame: Size) -> Size:
+        """A second stage cuts its crops from the camera's own pixels, so only then is the frame left as large."""
+        return frame if self.second_stage else self.scaled_size(frame)
+
+    def scaled_size(self, frame: Size) -> Size:
+        """Of a frame within the network's input. It is rounded as YOLO rounds it."""
+        size = self.network.size
+        if size is None or self.letterbox_level is None:
+            return size or frame
+        scale = min(size[0] / frame[0], size[1] / frame[1])
+        return max(1, round(frame[0] * scale)), max(1, round(frame[1] * scale))
+
+    def fitted(self, frame: np.ndarray) -> np.ndarray:
+        """H×W×3 bytes at their working size."""
+        size = self.working_size((frame.shape[0], frame.shape[1]))
+        return frame if size == frame.shape[:2] else to_bytes(self._resized(to_floats(frame[None]), size))[0]
+
+    @torch.no_grad()
+    def detect(self, frames: Tensor, least_score: float | None = None) -> list[Detections]:
+        proposed = self.propose(frames, self.network.judge)
+        return [self.decided(frame, own, least_score) for frame, own in zip(frames, proposed, strict=True)]
+
+    def propose(self, frames: Tensor, network: Proposer) -> list[Candidates]:
+        """With the network's judge or its copy. Scores are those of the signs' outputs."""
+        size = frames.shape[2], frames.shape[3]
+        scaled = self.scaled_size(size)
+        inputs, (top, left) = self._resized(frames, scaled), self.padding(size)
+        if self.network.size and self.network.size != scaled:
+            bottom, right = self.network.size[0] - scaled[0] - top, self.network.size[1] - scaled[1] - left
+            inputs = functional.pad(inputs, (left, right, top, bottom), value=(self.letterbox_level or 0) / 255)
+        offset = frames.new_tensor([left, top, left, top])
+        return [
+            Candidates(rescaled(boxes - offset, scaled, size), self._of_signs(scores))
+            for boxes, scores in network(inputs)
+        ]
+
+    def padding(self, frame: Size) -> tuple[int, int]:
+        """Above a frame of this size and to its left, in the network's pixels."""
+        scaled = self.scaled_size(frame)
+        size = self.network.size or scaled
+        return (size[0] - scaled[0]) // 2, (size[1] - scaled[1]) // 2
+
+    def decided(self, frame: Tensor, candidates: Candidates, least_score: float | None = None) -> Detections:
+        """What is left of one frame's candidates after the threshold and NMS, cut to the frame."""
+        least_score, stage = self.least_score if least_score is None else least_score, self.second_stage
+        if stage:  # it names the classes, so the detector's own must not keep two boxes on one sign apart
+            candidates = Candidates(candidates.boxes, candidates.scores.amax(1, keepdim=True))
+        found = candidates.best(least_score, self.most_overlap)
+        corner = frame.new_tensor([frame.shape[2], frame.shape[1]] * 2)
+        found = found._replace(boxes=found.boxes.clamp(min=0).minimum(corner))
+        found = found.only((found.boxes[:, 2:] > found.boxes[:, :2]).all(1)).only(slice(MOST_DETECTIONS))
+        if stage and len(found.boxes):
+            found = found._replace(classes=decide(stage.judge(stage.crops(frame, found.boxes))))
+        return found.only(found.classes >= 0)
+
+    def with_network(self, network: Network) -> "Detector":
+        return replace(self, network=network, letterbox_level=None, smaller=None)
+
+    def _of_signs(self, scores: Tensor) -> Tensor:
+        """A box whose best class is no sign is no candidate."""
+        if len(self.sign_outputs) == scores.shape[1]:
+            return scores
+        own = scores[:, list(self.sign_outputs)]
+        return own.where(own.amax(1, keepdim=True) >= scores.amax(1, keepdim=True), 0)
+
+    def _resized(self, frames: Tensor, size: Size) -> Tensor:
+        if frames.shape[2:] == size:
+            return frames
+        mode, antialias = RESIZINGS[self.resize]
+        resized = functional.interpolate(frames, size, mode=mode, antialias=antialias)
+        return resized.clamp(0, 1) if mode == "bicubic" else resized
+
+
+def rescaled(boxes: Tensor, before: Sequence[int], after: Sequence[int]) -> Tensor:
+    """From a frame of one height and width to the same frame at another."""
+    return boxes * boxes.new_tensor([after[1] / before[1], after[0] / before[0]] * 2)

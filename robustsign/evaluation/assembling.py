@@ -60,7 +60,9 @@ def assemble(plan: Plan, runner: Runner, checkers: list[PlannedFigure]) -> tuple
     ]
     has_slices = any(requirement.where for requirement in plan.requirements)
     properties = plan.properties if has_slices else describe_images(dataset, tested)
-    facts = _facts(plan, storage.digest(jobs))
+    facts = _facts(plan, storage.digest([jobs, attack.decision, plan.approaches.digest] if plan.approaches else jobs))
+    if plan.approaches:
+        facts["approaches"] = [frames.tolist() for frames in plan.approaches.frames_with(tested)]
     return Results(figures, images, plan.class_table, plan.threats, facts, properties, plan.repeats), origins
 
 

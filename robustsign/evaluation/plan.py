@@ -16,6 +16,7 @@ from robustsign.attacks.pixels import round_to_8_bits, to_floats
 from robustsign.config.settings import Settings
 from robustsign.core import storage
 from robustsign.core.errors import InputError, some
+from robustsign.data.approaches import find_approaches
 from robustsign.data.dataset import Dataset
 from robustsign.data.measures import describe_images
 from robustsign.data.repeats import repeats_of
@@ -55,6 +56,8 @@ class Plan:
         if attack.limit and attack.first:
             raise InputError("--limit draws a sample and --first takes the first images. Give only one of them.")
         self.dataset, self.settings, self.warnings = dataset, settings, list(dataset.notes)
+        self.approaches = find_approaches(dataset, attack.decision) if attack.decision else None
+        self.warn(self.approaches.warnings if self.approaches else [])
         self.repeats = repeats_of(dataset, attack.frames_per_sign)
         self.catalogue, self._helper_digest = Catalogue(attack, threats), helper.digest if helper else ""
         self.threats = self.catalogue.descriptions(attack, self._helper_digest) | {EVERY_THREAT.name: EVERY_THREAT}
@@ -113,7 +116,10 @@ class Plan:
         dataset, unseen = self.dataset, held_out(model, self.dataset)
         self.warn([note for note in (*matched.notes, unseen.note) if note])
         self.warnings += model.card.get("notes", [])
-        if not unseen.is_sure:
+        may_have_trained = self.approaches and self.approaches.are_for_training and not model.is_ours
+        if may_have_trained:
+            self.warn([f"These tracks are training images. If they trained {model.name}, its figures are too high."])
+        if may_have_trained or not unseen.is_sure:
             self.assumptions[model.name].append("none of these images trained the model")
         if model.card.get("crop", dataset.crop) != dataset.crop:
             self.warn(
@@ -133,8 +139,12 @@ class Plan:
                 f"{dataset.source} has no test image of {self._names(self.scope.classes) or 'any class'} for "
                 f"{model.name}."
             )
-        order = images if self.settings.attack.first else stratified_order(dataset, images, self.settings.seed)
-        return Subject(model, matched.outputs, order, _identity(model, dataset))
+        seed = None if self.settings.attack.first else self.settings.seed
+        if self.approaches:
+            order = self.approaches.in_order(dataset, images, seed)
+        else:
+            order = images if seed is None else stratified_order(dataset, images, seed)
+        return Subject(model, matched.outputs, order, _identity(model, dataset), self.approaches)
 
     def _request(self, subject: Subject) -> Request:
         model, attacked = subject.model, any(threat.about.kind == "attack" for threat in self._chosen)
@@ -145,7 +155,10 @@ class Plan:
     def _within(self, scope: Scope, images: np.ndarray) -> np.ndarray:
         if scope.classes:
             images = images[np.isin(self.dataset.labels[images], scope.classes)]
-        return images[where.select(scope.where, self.properties).loc[images].to_numpy()] if scope.where else images
+        if not scope.where:
+            return images
+        chosen = images[where.select(scope.where, self.properties).loc[images].to_numpy()]
+        return self.approaches.touching(images, chosen) if self.approaches else chosen
 
     def _plan_suite(self, subject: Subject) -> None:
         threats = self.catalogue.planned(self.request(subject)) if self.has_suite else [CLEAN]

@@ -12,6 +12,7 @@ from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.target import Scorer, split_stages
 from robustsign.core import storage
 from robustsign.core.progress import progress
+from robustsign.data.approaches import Approaches
 from robustsign.data.dataset import Dataset
 from robustsign.evaluation.shards import Executor, Shard, Task
 from robustsign.evaluation.store import OutcomeStore
@@ -33,6 +34,7 @@ class Subject:
     outputs: np.ndarray  # for each class of the data, the model's output
     order: np.ndarray  # the images that it may be tested on; every sample is a beginning of it
     identity: str = ""  # of the model, as far as its outcomes depend on it
+    approaches: Approaches | None = None  # where the data's frames become one answer for each
 
     def can_face(self, threat: Threat) -> bool:
         return bool(self.model.target.surrogates) or not threat.needs_gradients
@@ -43,14 +45,22 @@ class PlannedFigure:
     subject: Subject
     threat: Threat
     pool: np.ndarray  # the images that it may draw, in their order
-    count: int | None = None  # how many it draws; None for all
+    count: int | None = None  # how many it draws, or how many approaches; None for all
     scope: Scope = field(default_factory=Scope)
     is_headline: bool = False
     early_looks: int = 0
 
     @property
     def images(self) -> np.ndarray:
-        return self.pool[: self.count]
+        return self.first(self.count)
+
+    @property
+    def pool_size(self) -> int:
+        """Counted as `count` is."""
+        return len(self.subject.approaches.split(self.pool) if self.subject.approaches else self.pool)
+
+    def first(self, count: int | None) -> np.ndarray:
+        return self.subject.approaches.first(self.pool, count) if self.subject.approaches else self.pool[:count]
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,9 @@ class Runner:
     batch_size: int | None = None
 
     def job_key(self, subject: Subject, threat: Threat) -> str:
-        matched_data = self.dataset.digest, subject.outputs.tolist()
+        matched_data = [self.dataset.digest, subject.outputs.tolist()]
+        if subject.approaches and threat.sample.by_approach:
+            matched_data.append(subject.approaches.digest)
         return storage.digest([_HARNESS_REVISION, subject.identity, matched_data, key_of(threat), self.seed])
 
     def job(self, subject: Subject, threat: Threat) -> int:
@@ -129,9 +141,12 @@ class Runner:
         usual = max(1, min(_LARGEST_BATCH, tasks[0].threat.sample.pixels_per_batch // (size[0] * size[1])))
         length = self.batch_size or usual * (_GPU_FACTOR if model.device.type == "cuda" else 1)
         finished = np.array([self.store.finished(task.job, images) for task in tasks])
-        unfinished = np.flatnonzero(~finished.all(0))
-        for start in range(0, len(unfinished), length):
-            rows = unfinished[start : start + length]
+        unfinished, approaches = np.flatnonzero(~finished.all(0)), self.subjects[tasks[0].model].approaches
+        if approaches and tasks[0].threat.sample.by_approach:
+            parts = [np.searchsorted(images, frames) for frames in approaches.frames_with(images[unfinished])]
+        else:
+            parts = [unfinished[start : start + length] for start in range(0, len(unfinished), length)]
+        for rows in parts:
             ids = images[rows].tolist()
             pending = [task for task, done in zip(tasks, finished, strict=True) if not done[rows].all()]
             stored = {job for task in pending for job in task.earlier} - {task.job for task in pending}

@@ -48,9 +48,9 @@ def until_decided(plan: Plan, measure: Callable[[], tuple[Results, Origins]]) ->
     most = plan.settings.attack.limit or plan.settings.attack.first
     # A suite's figures have their sizes, and clean images cost so little that all are read at once.
     growing = [f for f in plan.required.values() if f.threat != CLEAN and (f.scope.label or not plan.has_suite)]
-    sizes = {figure: looks(len(figure.pool[:most])) for figure in growing}
+    sizes = {figure: looks(min(figure.pool_size, most or figure.pool_size)) for figure in growing}
     for (position, model), figure in plan.required.items():
-        plan.warn(_out_of_reach(plan, plan.requirements[position], model, figure.pool[:most]))
+        plan.warn(_out_of_reach(plan, plan.requirements[position], model, figure.first(most)))
     for figure, own in sizes.items():
         _look(figure, own, 0)
     while True:
@@ -65,7 +65,7 @@ def until_decided(plan: Plan, measure: Callable[[], tuple[Results, Origins]]) ->
         if not unspent:
             return results, origins
         for figure in unspent:
-            _look(figure, sizes[figure], len(figure.images))
+            _look(figure, sizes[figure], figure.count or 0)
             logger.info("%s is not decided yet: going on to %d images.", figure.threat.name, len(figure.images))
 
 

@@ -80,7 +80,7 @@ class Worker:
             try:
                 found = work(slice(start, start + length))
             except torch.OutOfMemoryError:
-                if length == 1:
+                if length == 1 or kind.by_approach:
                     raise
                 self.largest_batch[kind] = length // 2
                 continue

@@ -48,6 +48,7 @@ class RunFacts(TypedDict):
     models: dict[str, ModelFacts]
     missing_models: NotRequired[list[str]]  # whose training failed
     data: DataFacts
+    approaches: NotRequired[list[list[int]]]  # under --decision: the images of each, in their order
     settings: dict[str, Any]  # as in a config file
     severity_table: str
     requirements: list[dict[str, Any]]  # as in their file

@@ -17,6 +17,7 @@ from robustsign.core.errors import InputError
 from robustsign.data.class_table import ClassTable
 from robustsign.data.repeats import Repeats
 from robustsign.results import csv_files
+from robustsign.results.approaches import approaches_table, decision_of, results_table
 from robustsign.results.csv_files import write_csv
 from robustsign.results.evidence import Evidence
 from robustsign.results.facts import RunFacts
@@ -27,7 +28,7 @@ from robustsign.threats.description import BOUNDS, Description
 log = logging.getLogger(__name__)
 _EVIDENCE_TABLES = ("envelope", "stickers_3d", "rejection")
 # results.json is moved last, so that it always speaks for the files beside it.
-_TABLES = ("results", "outcomes", "properties", *_EVIDENCE_TABLES)
+_TABLES = ("results", "outcomes", "approaches", "properties", *_EVIDENCE_TABLES)
 _FILES = ("junit.xml", *REPORTS, *(f"{name}.csv" for name in _TABLES), "results.json")
 _SCOPE = TypeAdapter(Scope)
 _KINDS: dict[str, Any] = {bound: kind for kind, bound in BOUNDS.items()}
@@ -62,7 +63,9 @@ def save_results(results: Results, folder: Path) -> None:
 
 def _write_tables(results: Results, folder: Path) -> None:
     csv_files.write_outcomes(results, folder / "outcomes.csv")
-    write_csv(folder / "results.csv", results.to_frame())
+    write_csv(folder / "results.csv", results_table(results))
+    if decision_of(results):
+        write_csv(folder / "approaches.csv", approaches_table(results))
     for name in _EVIDENCE_TABLES:
         if rows := getattr(results.evidence, name):
             write_csv(folder / f"{name}.csv", pd.DataFrame(rows))

@@ -64,9 +64,10 @@ class Requirement(Section):
         return f"{self.subject()} {under}: at most {100 * (self.at_most or 0):g}%"
 
     def threat(self, threats: Mapping[str, Description]) -> Description:
-        """A family's name stands for the threat that includes it."""
+        """A family's name stands for the threat that includes it. Under --decision, stickers and shadows are held."""
         offered = [threat for threat in threats.values() if not (threat.curve_of or threat.control_of)]
         known = {name: t for t in offered for name in t.includes} | {name_key(t.name): t for t in offered}
+        known |= {threat.held_form_of: threat for threat in offered if threat.held_form_of}
         with self._blamed("condition"):
             if self.condition not in known:
                 raise unknown("condition", self.condition, known)

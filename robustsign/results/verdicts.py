@@ -8,6 +8,7 @@ import numpy as np
 
 from robustsign.core.errors import some
 from robustsign.results import where
+from robustsign.results.approaches import decision_of, decisions_in
 from robustsign.results.requirements import Requirement
 from robustsign.results.results import AccuracyFigure, Results, Scope
 from robustsign.results.statistics import TAIL, clopper_pearson, effective_size, images_to_settle
@@ -20,6 +21,9 @@ _WHY_PASSED = {
     "lower": "The certificate proves it, up to sampling error.",
 }
 _OUTDATED = "A later command in this folder did not finish, so these results may be out of date. Repeat it."
+_NOT_AT_THE_DECISION = (
+    "The attack did not aim at this decision, and one that did might defeat it: at worst, {:.1%} of approaches hold."
+)
 _NO_GROUPS = "each image shows a different physical sign (if not, give --frames-per-sign)"
 
 
@@ -66,8 +70,39 @@ def judge(results: Results, requirements: Sequence[Requirement] | None = None) -
             title = f"{requirement.title} ({titles[requirement.title]})"
         titles[title] += 1
         for model in [requirement.model] if requirement.model else models:
-            verdicts.append(replace(_Case(results, requirement, model).verdict(), title=title))
+            by_approach = decision_of(results)
+            verdict = (
+                _on_approaches(results, requirement, model)
+                if by_approach
+                else _Case(results, requirement, model).verdict()
+            )
+            verdicts.append(replace(verdict, title=title))
     return verdicts
+
+
+def _on_approaches(results: Results, requirement: Requirement, model: str) -> Verdict:
+    """What the attacks found can fail a requirement. To pass, it must also hold at worst."""
+    family = _Case(results, requirement, model).family
+    own = {one.per_approach: one for one in decisions_in(results, family, requirement.where)}
+    if not own:
+        return _Case(results, requirement, model).verdict()  # which says why there is no figure
+    found, at_worst = (
+        _Case(replace(results, figures=figures), requirement, model).verdict()
+        for figures in (list(own), [one.at_worst for one in own.values()])
+    )
+    if found.outcome == PASS and at_worst.outcome != PASS:
+        reason = _NOT_AT_THE_DECISION.format(1 - at_worst.rate if requirement.read_as else at_worst.rate)
+        found = replace(found, outcome=INCONCLUSIVE, explanation=reason, more_images_help=at_worst.more_images_help)
+    return replace(
+        found,
+        explanation=f"By approach, with the rule {decision_of(results)}: {found.explanation}",
+        figure=found.figure and own[found.figure].per_frame,
+        failures={
+            image: own[figure].per_frame
+            for last_frame, figure in found.failures.items()
+            for image in own[figure].wrong_frames(last_frame)
+        },
+    )
 
 
 class _Case:
@@ -156,7 +191,8 @@ class _Case:
             found = replace(self._open(obstacle), more_images_help=low < threshold)
         elif low < threshold:
             needed = images_to_settle(good, groups, lambda low, high: low >= threshold or high < threshold, repeats)
-            amount = f"about {needed:,} such images" if needed else "no number of images"
+            unit = "approaches" if decision_of(self.results) else "images"
+            amount = f"about {needed:,} such {unit}" if needed else f"no number of {unit}"
             found = self._open(f"The interval spans the threshold. At this rate, {amount} would settle it.")
             found = replace(found, images_needed=needed, more_images_help=True)
         elif not is_aimed and bounds(good & figure.correct[chosen])[0] < threshold:
@@ -190,6 +226,8 @@ class _Case:
             assumed.append(f"no physical sign has more than {self.results.repeats.most} frames")
         elif not self.results.info["data"]["groups_known"]:
             assumed.append(_NO_GROUPS)
+        if decision_of(self.results) and self.threat.kind == "measured" and self.threat.name != "clean":
+            assumed.append("whatever is random in this condition changes from frame to frame")
         return f" This assumes that {', and that '.join(assumed)}." if assumed else ""
 
     def _strength(self) -> str:

@@ -16,6 +16,11 @@ def record_of(dataset: Dataset, indices: np.ndarray, side: int) -> str | None:
     return b64encode(np.unique(marks).tobytes()).decode() if marks.size else None
 
 
+def joined(record: str | None, other: str | None) -> str | None:
+    """The record of two trainings, which is None unless both have one."""
+    return b64encode(b64decode(record) + b64decode(other)).decode() if record and other else None
+
+
 def is_recorded(record: str, dataset: Dataset, indices: np.ndarray, side: int) -> np.ndarray:
     return np.isin(_marks(dataset, indices, side), np.frombuffer(b64decode(record), _MARK)).sum(0) > 0
 

@@ -17,6 +17,7 @@ from robustsign.core.devices import describe_device
 from robustsign.data.measures import describe_images
 from robustsign.evaluation.plan import Plan
 from robustsign.evaluation.runner import PlannedFigure, Runner
+from robustsign.models.exposure import exposure_of
 from robustsign.models.model import Model
 from robustsign.results.derived import cross_checked, every_threat
 from robustsign.results.facts import DataFacts, ModelFacts, RunFacts
@@ -96,7 +97,7 @@ def _facts(plan: Plan, key: str) -> RunFacts:
     return RunFacts(
         key=key,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        models={model.name: _model_facts(model, plan.assumptions[model.name]) for model in models},
+        models={model.name: _model_facts(model, plan) for model in models},
         missing_models=plan.missing_models,
         data=cast(DataFacts, data),
         settings=plan.settings.model_dump(mode="json"),
@@ -111,7 +112,8 @@ def _facts(plan: Plan, key: str) -> RunFacts:
     )
 
 
-def _model_facts(model: Model, assumptions: list[str]) -> ModelFacts:
+def _model_facts(model: Model, plan: Plan) -> ModelFacts:
     facts: dict[str, Any] = {key: value for key, value in model.card.items() if key not in _BULKY_FACTS}
     facts |= {"digest": model.digest, "input_size": model.target.size, "resize": str(model.framing)}
-    return cast(ModelFacts, facts | {"gradients": bool(model.target.surrogates), "assumptions": assumptions})
+    facts |= {"exposure": exposure_of(model.card, plan.dataset), "assumptions": plan.assumptions[model.name]}
+    return cast(ModelFacts, facts | {"gradients": bool(model.target.surrogates)})

@@ -2,6 +2,8 @@
 
 from typing import Any, NotRequired, TypedDict
 
+from robustsign.models.exposure import Exposure
+
 
 class DataFacts(TypedDict):
     source: str
@@ -32,6 +34,7 @@ class ModelFacts(TypedDict):
     assumptions: NotRequired[list[str]]  # that a pass rests on
     preprocessing: NotRequired[dict[str, Any]]  # of a user's model
     training: NotRequired[dict[str, Any]]  # of ours
+    exposure: NotRequired[Exposure]  # what it trained on beside clean images
     parameters: NotRequired[int]
     patch_cleanser: NotRequired[int]  # the sticker's side, where the model is wrapped
 

@@ -10,6 +10,7 @@ import pandas as pd
 from robustsign.attacks.validity import Finding
 from robustsign.data.class_table import ClassTable
 from robustsign.data.repeats import Repeats
+from robustsign.models.exposure import has_trained_on
 from robustsign.results.evidence import Evidence
 from robustsign.results.facts import RunFacts
 from robustsign.results.statistics import interval
@@ -129,6 +130,11 @@ class Results:
         """Which of its images the model reads when they are clean."""
         clean = [f for f in self.figures if (f.model, f.condition) == (figure.model, "clean")]
         return np.isin(figure.images, np.concatenate([f.images[f.correct] for f in clean]))
+
+    def was_trained_on(self, figure: AccuracyFigure) -> bool:
+        """Whether its model is known to have trained on its threat, or on one of that kind."""
+        exposure = self.info["models"][figure.model].get("exposure")
+        return exposure is not None and has_trained_on(exposure, figure.threat.family)
 
     def headline(self) -> dict[str, dict[str, AccuracyFigure]]:
         """By condition, then by model."""

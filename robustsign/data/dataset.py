@@ -103,8 +103,10 @@ class Dataset:
                 pixels[row] = np.asarray(framing.image(self.sign(index), size))
         return pixels
 
-    def regions(self, indices: Sequence[int] | np.ndarray, size: Size, framing: Framing | None = None) -> np.ndarray:
-        """N×H×W booleans: the sign's mask, or else its ROI."""
+    def regions(
+        self, indices: Sequence[int] | np.ndarray, size: Size, framing: Framing | None = None, required: bool = True
+    ) -> np.ndarray:
+        """N×H×W booleans: the sign's mask, or else its ROI, or else the whole photo unless one is `required`."""
         regions = np.empty((len(indices), *size), bool)
         for row, index in enumerate(indices):
             if self.masks is not None:
@@ -112,6 +114,8 @@ class Dataset:
             elif self.rois is not None and self.rois[index, 0] >= 0:
                 mask = Image.new("L", self.sign(index).size)
                 mask.paste(255, (0, 0, *mask.size) if self.crop else tuple(self.rois[index].tolist()))
+            elif not required:
+                mask = Image.new("L", self.sign(index).size, 255)
             else:
                 raise InputError(
                     f"{self.files[index]} has no mask and no ROI that fits it, so a sticker cannot be held to the "

@@ -96,14 +96,19 @@ class _Collector:
         return next(f for f in own if ((f.images == image) & ~f.correct & (f.predicted == answer)).any())
 
     def _save_exports(self, planned: PlannedFigure) -> None:
-        subject, name = planned.subject, planned.threat.name
-        if controls := [p for p in self.origins.values() if p.subject is subject and p.threat.about.control_of == name]:
-            outcomes = {p.threat.name: self.runner.outcomes(p) for p in (controls[0], planned)}
-            for row, files in planned.threat.exports(self.runner.dataset, planned.images.tolist(), outcomes):
-                stem = f"pictures/{self._folder(subject)}/sticker-3d-{self.results.classes.index(row['class'])}"
-                self.results.pictures |= {f"{stem}-{kind}.png": file for kind, file in files.items()}
-                paths = {kind: f"{stem}-{kind}.png" for kind in files}
-                self.results.evidence.stickers_3d.append(paths | {"model": subject.model.name} | row)
+        subject, threat, dataset = planned.subject, planned.threat, self.runner.dataset
+        if threat.sample.pixels_per_batch:  # only a search for a whole class makes something to print
+            return
+        own = [p for p in self.origins.values() if p.subject is subject]
+        controls = [p for p in own if p.threat.about.control_of == threat.name]
+        outcomes = {p.threat.name: self.runner.outcomes(p) for p in (*controls[:1], planned)}
+        for row, files in threat.exports(dataset, planned.images.tolist(), outcomes):
+            label = dataset.class_names.index(row["class"])
+            stem = f"pictures/{self._folder(subject)}/{threat.name.replace('_', '-')}-{label}"
+            self.results.pictures |= {f"{stem}-{kind}.png": file for kind, file in files.items()}
+            paths = {kind: f"{stem}-{kind}.png" for kind in files}
+            row = paths | {"model": subject.model.name} | row | {"class": self.results.classes[label]}
+            getattr(self.results.evidence, threat.export_table).append(row)
 
     def _note_cost(self, figure: AccuracyFigure, subject: Subject, bare: Model) -> None:
         batches = (self.runner.batch(subject, part.tolist()) for part in _batches(figure.images))
@@ -137,7 +142,7 @@ class _Collector:
         if planned.threat == CLEAN:
             return [None] * len(images)
         if isinstance(planned.threat, Measured):
-            return list(to_bytes(planned.threat.apply(self.runner.batch(planned.subject, images))))
+            return list(to_bytes(planned.threat.apply(self.runner.batch(planned.subject, images, planned.threat))))
         return [outcome.example for outcome in self.runner.outcomes(planned, images)]
 
     def _keep(self, image: np.ndarray, *parts: object) -> str:
@@ -179,8 +184,21 @@ class _Collector:
                 file=clean if changed is None else self._keep(changed, *folder, name),
                 clean=clean,
             )
+            if changed is not None and figure.details:
+                self._add_context(self.saved[key], self.origins[figure], figure.details[row])
             self.results.evidence.examples.append(self.saved[key])
         return self.saved[key]
+
+    def _add_context(self, example: Example, planned: PlannedFigure, details: Mapping[str, Any]) -> None:
+        """What `replay` needs to check an attack's budget without the data."""
+        regions, around = self.runner.context(planned.subject.model, [example["image"]], [planned.threat])
+        stem = example["clean"].removesuffix(".png").split("/")
+        if "parameters" in details:
+            example["parameters"] = details["parameters"]
+        if regions is not None:
+            example["region"] = self._keep(255 * regions[0].astype(np.uint8), *stem[:-1], "regions", stem[-1])
+        if around is not None:
+            example["surroundings"] = self._keep(around[0], *stem[:-1], "surroundings", stem[-1])
 
     def _save_sample(self, figure: AccuracyFigure, caused: np.ndarray) -> None:
         """One well-lit picture for each threat. It is of the same image wherever no attack has to succeed for it."""
@@ -231,7 +249,7 @@ class _Collector:
         examples = self._changed(figure, rows) if len(rows) else []
         failures = latents(to_floats(np.array(examples), model.device)) if examples else None
         if isinstance(threat, Measured) and threat != CLEAN:
-            batch = self.runner.batch(subject, figure.images[:_BATCH].tolist())
+            batch = self.runner.batch(subject, figure.images[:_BATCH].tolist(), threat)
             shift = latents(threat.apply(batch)) - latents(batch.images)
         elif figure.bound == "upper" and failures is not None:
             shift = failures - latents(self.runner.batch(subject, figure.images[rows].tolist()).images)

@@ -53,13 +53,13 @@ def curve(results: Results, runner: Runner, figure: AccuracyFigure, planned: Pla
 def _likelihoods(runner: Runner, planned: PlannedFigure, images: list[int]) -> tuple[Tensor, Tensor]:
     """Of each image's answer, and of the likeliest wrong answer. A failed attacker leaves the image clean."""
     subject, threat = planned.subject, planned.threat
-    judge, batch = subject.model.target.judge, runner.batch(subject, images)
+    judge, batch = subject.model.target.judge, runner.batch(subject, images, threat)
     scores = judge(threat.apply(batch) if isinstance(threat, Measured) else batch.images)
     wrong = confident.wrong_likelihood(scores, batch.labels)
     outcomes = runner.outcomes(planned, images) if threat.about.kind == "attack" and threat.severity else []
     if fallen := {row: outcome for row, outcome in enumerate(outcomes) if not outcome.correct}:
         rows = list(fallen)
-        broken = runner.batch(subject, [images[row] for row in rows], threat.needs_regions)
+        broken = runner.batch(subject, [images[row] for row in rows], threat)
         examples = broken.images.clone()
         for example, outcome in zip(examples, fallen.values(), strict=True):
             if outcome.example is not None:  # none where it was wrong when clean

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from robustsign.attacks.pixels import to_floats, to_levels
+from robustsign.attacks.harness import Batch, is_within
+from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.target import decide
 from robustsign.classifiers.formats.user_code import names_code
 from robustsign.config.attack import AttackSettings
@@ -72,18 +73,21 @@ def replay(
     folder: Path, model: Model, examples: Sequence[Example], attacks: Mapping[str, Threat]
 ) -> dict[str, Replayed]:
     """By condition: how many examples still fool the model within their budget, and what is wrong with the rest."""
+
+    def picture(path: str) -> torch.Tensor:
+        return to_floats(np.array(open_photo(folder / path))[None], model.device)
+
     found: dict[str, Replayed] = {}
     for example in examples:
-        image, clean = (
-            to_floats(np.array(open_photo(folder / path))[None], model.device)
-            for path in (example["file"], example["clean"])
-        )
+        image, clean = picture(example["file"]), picture(example["clean"])
+        regions = picture(example["region"])[:, 0] > 0 if "region" in example else None
+        around = picture(example["surroundings"]) if "surroundings" in example else None
+        batch = Batch(clean, torch.tensor([example["true_output"]]), [example["image"]], 0, regions, around)
+        parameters = clean.new_tensor([example["parameters"]]) if "parameters" in example else None
         attack = attacks.get(example["condition"])
         budget = attack and replace(attack, severity=example["severity"])
         tally = found.setdefault(example["condition"], Replayed())
-        if image.shape != clean.shape or (
-            budget and not budget.allows(to_levels(image) - to_levels(clean), None).all()
-        ):
+        if image.shape != clean.shape or (budget and not is_within(budget, image, batch, parameters)):
             tally.faults.append(f"{example['file']} is over its budget")
         elif decide(model(image)).item() == example["true_output"]:
             tally.faults.append(f"{example['file']} does not fool the model")

@@ -14,6 +14,7 @@ from robustsign.core import storage
 from robustsign.core.progress import progress
 from robustsign.data.approaches import Approaches
 from robustsign.data.dataset import Dataset
+from robustsign.data.surroundings import surroundings
 from robustsign.evaluation.shards import Executor, Shard, Task
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Model
@@ -86,11 +87,29 @@ class Runner:
         job = self.job(planned.subject, planned.threat)
         return list(self.store.outcomes(job, planned.images.tolist() if images is None else images, images is not None))
 
-    def batch(self, subject: Subject, images: Sequence[int], regions: bool = False) -> Batch:
+    def batch(self, subject: Subject, images: Sequence[int], *threats: Threat) -> Batch:
+        """With what these threats use beside the pixels."""
         model, view = subject.model, (images, subject.model.target.size, subject.model.framing)
         labels = torch.from_numpy(subject.outputs[self.dataset.labels[images]]).to(model.device)
-        on_sign = torch.from_numpy(self.dataset.regions(*view)) if regions else None
-        return Batch(to_floats(self.dataset.pixels(*view), model.device), labels, images, self.seed, on_sign)
+        regions, around = self.context(model, images, threats)
+        return Batch(
+            to_floats(self.dataset.pixels(*view), model.device),
+            labels,
+            images,
+            self.seed,
+            None if regions is None else torch.from_numpy(regions).to(model.device),
+            None if around is None else to_floats(around, model.device),
+        )
+
+    def context(
+        self, model: Model, images: Sequence[int], threats: Sequence[Threat]
+    ) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The images' regions and their surroundings, each if one of the threats uses them."""
+        view, required = (images, model.target.size, model.framing), any(t.needs_regions for t in threats)
+        return (
+            self.dataset.regions(*view, required) if any(t.uses_regions for t in threats) else None,
+            surroundings(self.dataset, *view) if any(t.uses_surroundings for t in threats) else None,
+        )
 
     def run(self, execute: Executor, figures: Sequence[PlannedFigure]) -> None:
         for alike in _grouped(figures, lambda figure: figure.threat.sample):
@@ -150,16 +169,17 @@ class Runner:
             ids = images[rows].tolist()
             pending = [task for task, done in zip(tasks, finished, strict=True) if not done[rows].all()]
             stored = {job for task in pending for job in task.earlier} - {task.job for task in pending}
-            on_sign = any(task.threat.needs_regions for task in pending)
+            regions, around = self.context(model, ids, [task.threat for task in pending])
             yield Shard(
                 tasks=pending,
                 ids=ids,
                 pixels=self.dataset.pixels(ids, size, framing),
-                regions=self.dataset.regions(ids, size, framing) if on_sign else None,
+                regions=regions,
                 labels={t.model: self.subjects[t.model].outputs[self.dataset.labels[ids]] for t in pending},
                 known={job: list(self.store.outcomes(job, ids, examples=True)) for job in stored},
                 helpers={t.model: self.helper_for(self.subjects[t.model]) for t in pending if t.threat.needs_helper},
                 seed=self.seed,
+                surroundings=around,
             )
 
 

@@ -37,6 +37,7 @@ class Shard:
     known: Mapping[int, list[Outcome]]  # by job: earlier ones that are already done
     helpers: Mapping[int, Scorer]  # by model: another to transfer examples from
     seed: int
+    surroundings: np.ndarray | None = None
 
 
 Finished = tuple[list[int], dict[int, list[Outcome]]]  # images, and their outcomes by job
@@ -92,7 +93,8 @@ class Worker:
     def _batch(self, shard: Shard, images: torch.Tensor, model: int, rows: slice) -> Batch:
         labels = torch.tensor(shard.labels[model][rows], device=images.device)
         regions = None if shard.regions is None else torch.tensor(shard.regions[rows], device=images.device)
-        return Batch(images[rows], labels, shard.ids[rows], shard.seed, regions)
+        around = None if shard.surroundings is None else to_floats(shard.surroundings[rows], images.device)
+        return Batch(images[rows], labels, shard.ids[rows], shard.seed, regions, around)
 
     def _measure(
         self, shard: Shard, images: torch.Tensor, tasks: Sequence[Task], threat: Measured, rows: slice

@@ -16,6 +16,10 @@ class Example(TypedDict):
     predicted: int
     file: str
     clean: str
+    # What the check of its budget takes beside the clean image.
+    parameters: NotRequired[list[float]]
+    region: NotRequired[str]
+    surroundings: NotRequired[str]
 
 
 class ExplainedExample(Example):
@@ -78,5 +82,6 @@ class Evidence:
     # The rows of the CSV files of these names.
     envelope: list[Band] = field(default_factory=list)
     stickers_3d: list[dict[str, Any]] = field(default_factory=list)  # its threat chooses the columns
+    stickers_universal: list[dict[str, Any]] = field(default_factory=list)  # likewise
     rejection: list[RejectionPoint] = field(default_factory=list)
     evidence_key: str = ""  # of what it was made for; empty until it is whole

@@ -26,7 +26,7 @@ from robustsign.results.withdrawal import OUTDATED, REPORTS, UNFINISHED_JUNIT, h
 from robustsign.threats.description import BOUNDS, Description
 
 log = logging.getLogger(__name__)
-_EVIDENCE_TABLES = ("envelope", "stickers_3d", "rejection")
+_EVIDENCE_TABLES = ("envelope", "stickers_3d", "stickers_universal", "rejection")
 # results.json is moved last, so that it always speaks for the files beside it.
 _TABLES = ("results", "outcomes", "approaches", "properties", *_EVIDENCE_TABLES)
 _FILES = ("junit.xml", *REPORTS, *(f"{name}.csv" for name in _TABLES), "results.json")

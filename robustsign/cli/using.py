@@ -1,32 +1,57 @@
 """The commands that use a model outside a test: predict and export."""
 
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
+from robustsign.attacks.detectors.detector import Detector
 from robustsign.attacks.noise.square import as_logits
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.target import decide
 from robustsign.cli.context import Context
 from robustsign.cli.terminal import print_table, say
+from robustsign.cli.video import USUAL_RULES, class_name, predict_video
 from robustsign.core.errors import InputError
 from robustsign.data.photos import open_photo
+from robustsign.data.video import is_video
+from robustsign.models.model import Model
 
 
 @torch.no_grad()
-def predict(context: Context, photos: Sequence[Path], sources: Sequence[str]) -> None:
-    models, rows = context.open_models(sources), []
-    for path in photos:
+def predict(context: Context, files: Sequence[Path], sources: Sequence[str]) -> None:
+    videos, rule = [path for path in files if is_video(path)], context.settings.attack.decision
+    if rule and not videos:
+        raise InputError("--decision needs a video. To decide approaches that are stored as photos, use attack.")
+    models, classes, boxes = context.open_models(sources), [], []
+    for path in (path for path in files if path not in videos):
         photo = open_photo(path)
         for model in models:
-            resized = model.framing.image(photo, model.target.size)
-            scores = model(to_floats(np.array(resized)[None]))
-            output = int(decide(scores))
-            name = "no answer" if output < 0 else model.class_names[output] if model.class_names else output
-            rows.append((path, model.name, name, f"{as_logits(scores).softmax(1)[0, output]:.3f}"))
-    print_table(("photo", "model", "class", "softmax score"), rows)
+            if model.detector:
+                boxes += [(path, model.name, *row) for row in _found(model, model.detector, photo)]
+            else:
+                classes.append((path, model.name, *_read(model, photo)))
+    if classes:
+        print_table(("photo", "model", "class", "softmax score"), classes)
+    if boxes:
+        print_table(("photo", "model", "class", "score", "left", "top", "right", "bottom"), boxes)
+    for path, model in product(videos, models):
+        predict_video(path, model, [rule] if rule else USUAL_RULES)
+
+
+def _read(model: Model, photo: Image.Image) -> tuple[str, str]:
+    scores = model(to_floats(np.array(model.framing.image(photo, model.target.size))[None]))
+    output = int(decide(scores))
+    return class_name(model, output), f"{as_logits(scores).softmax(1)[0, output]:.3f}"
+
+
+def _found(model: Model, detector: Detector, photo: Image.Image) -> list[tuple[object, ...]]:
+    found = detector.find(np.array(photo), model.device)
+    signs = zip(found.classes.tolist(), found.scores.tolist(), found.boxes.round().int().tolist(), strict=True)
+    return [(class_name(model, output), f"{score:.3f}", *box) for output, score, box in signs] or [("no sign found",)]
 
 
 def export(context: Context, sources: Sequence[str], output: Path | None) -> None:

@@ -100,6 +100,13 @@ class Decisions:
     def flickers(self) -> np.ndarray:
         return flickers(self.running) if self.has_readings else np.full(len(self.running), np.nan)
 
+    def in_words(self) -> tuple[str, str]:
+        """The median width at which the right decisions settle, and the mean number of flickers."""
+        widths = self.settling_widths[~np.isnan(self.settling_widths)]
+        return f"{np.median(widths):g} px" if len(
+            widths
+        ) else "–", f"{self.flickers.mean():.2f}" if self.has_readings else "–"
+
     def columns(self) -> dict[str, Any]:
         """What results.csv gains."""
         figure = self.per_approach

@@ -1,0 +1,29 @@
+"""The approach that the report shows of a figure, as a strip of frames."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from robustsign.results.approaches import Decisions
+from robustsign.results.results import AccuracyFigure, Results
+
+_MOST_FRAMES, _LARGEST_SIDE = 30, 96
+
+
+def rows_of_strip(results: Results, figure: AccuracyFigure) -> np.ndarray:
+    """Frames of the most telling approach, evenly thinned if it is long.
+
+    That is one that ends wrong, if possible though its frames are read when clean, and that flickers the most.
+    """
+    decisions, read_when_clean = Decisions(results, figure), figure.images[results.clean_correct(figure)]
+    share_read = np.isin(decisions.images, read_when_clean).sum(1) / (decisions.images >= 0).sum(1)
+    approach = np.lexsort((-decisions.flickers, share_read <= 0.5, decisions.per_approach.correct))[0]
+    rows = np.flatnonzero(np.isin(figure.images, decisions.images[approach]))
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_FRAMES)).round().astype(int)]
+
+
+def side_by_side(frames: Sequence[np.ndarray]) -> np.ndarray:
+    """H×W×3 pictures of any sizes, each fitted into a square."""
+    side = min(_LARGEST_SIDE, max(max(frame.shape[:2]) for frame in frames))
+    return np.hstack([ImageOps.pad(Image.fromarray(frame), (side, side), color="white") for frame in frames])

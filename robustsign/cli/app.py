@@ -160,14 +160,14 @@ def data(context: "Context", path: Annotated[str, typer.Argument(help="A folder,
     describe.describe_data(context, path)
 
 
-@command(flags.MODEL, flags.STICKER_SIZE)
+@command(flags.MODEL, flags.STICKER_SIZE, flags.DECISION)
 def predict(
-    context: "Context", photos: Annotated[list[Path], typer.Argument(help="Image files.")], models: Models = None
+    context: "Context", files: Annotated[list[Path], typer.Argument(help="Photos or videos.")], models: Models = None
 ) -> None:
-    """Classify single photos."""
+    """Read the signs in photos, or track and read those in a video."""
     from robustsign.cli import using
 
-    using.predict(context, photos, models or [])
+    using.predict(context, files, models or [])
 
 
 @command(flags.STICKER_SIZE)

@@ -75,5 +75,6 @@ REQUIRE = options("Requirements", "attack", ["require", "frames_per_sign"])
 VERIFY = [flag for flag in ATTACK if flag.name not in ("--only", "--severity", "--class")]
 THREAT = options("Threats", "attack", ["threat"])
 STICKER_SIZE = options("Threats", "attack", ["sticker_size"])
+DECISION = options("Video", "attack", ["decision"])
 TRUST = [Option("--trust", bool, "Your own model", "Load formats that can run code: .pt2 and TorchScript.")]
 MODEL = options("Your own model", "model") + TRUST

@@ -14,7 +14,7 @@ from robustsign.data.repeats import Repeats
 from robustsign.report.junit import verdict_in_words
 from robustsign.report.wording import percent, span
 from robustsign.report.writing import write_report
-from robustsign.results.approaches import results_table
+from robustsign.results.approaches import Decisions, decision_of, results_table
 from robustsign.results.comparisons import Changes, compare_runs
 from robustsign.results.csv_files import write_csv
 from robustsign.results.files import load_results, update_results
@@ -60,6 +60,8 @@ def present(results: Results, folder: Path, changes: Changes | None = None) -> i
         _print_changes(changes)
     else:
         _print_figures(results)
+        if decision_of(results):
+            _print_approaches(results)
     for verdict in verdicts:
         say(f"{verdict.wording.upper()}: {verdict.model}, {verdict.title}. {verdict_in_words(verdict)}")
     for check in (check for check in gate if check.outcome != PASS):
@@ -113,6 +115,18 @@ def _print_figures(results: Results) -> None:
         for figure in figures.values():
             if figure.status != "ok":
                 say(f"! {figure.model}, {figure.condition} is unreliable: {figure.reason}.")
+
+
+def _print_approaches(results: Results) -> None:
+    rows, figures = [], [figure for row in results.headline().values() for figure in row.values()]
+    for one in (Decisions(results, figure) for figure in figures):
+        figure, at_worst, (width, flickers) = one.per_approach, one.at_worst.accuracy, one.in_words()
+        rate = _cell(results, figure) + (f", at worst {percent(at_worst)}" if at_worst < figure.accuracy else "")
+        rows.append(
+            (figure.model, figure.condition, len(figure.images), percent(one.per_frame.accuracy), rate, width, flickers)
+        )
+    say(f"\nOne answer for each approach, by {decision_of(results)}:")
+    print_table(("model", "condition", "n", "per frame", "per approach", "settles at", "flicker"), rows)
 
 
 def _cell(results: Results, figure: AccuracyFigure) -> str:

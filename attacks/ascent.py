@@ -11,6 +11,7 @@ from robustsign.attacks.goals import Goal
 from robustsign.attacks.harness import Trial
 from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.randomness import draw
+from robustsign.attacks.submissions import Submissions
 from robustsign.attacks.target import Scorer, own_score
 
 # From the goal, scores, true classes and aimed-at classes to one value per image, which the attack raises.
@@ -81,13 +82,15 @@ class Ascent:
     judge_every_step: bool = False  # for a scorer that may be right where the judge is wrong
 
     def run(self, trial: Trial, scorer: Scorer, box: Box, aims: Tensor | None = None) -> Progress:
-        """Iterates are scored on the 8-bit grid, and an image is dropped as soon as it is broken."""
+        """Iterates are scored on the 8-bit grid, and an image is dropped once it is found broken."""
         labels = trial.batch.labels[box.rows]
         aims = labels if aims is None else aims
         lowest = torch.full_like(labels, torch.inf, dtype=torch.float32)
         useful_steps, latest = torch.zeros_like(labels), lowest.clone()
         live = torch.arange(len(labels), device=labels.device)
         point, low, high, velocity = box.start.clone(), box.low, box.high, torch.zeros_like(box.start)
+        submissions = Submissions(trial, self.name, box.rows, box.details)
+        judges_all = self.judge_every_step or not trial.target.faithful
         for step in range(len(self.step_sizes) + 1):
             if not len(live):
                 break
@@ -95,14 +98,11 @@ class Ascent:
             images = point.round().div_(255).requires_grad_(not last)
             with torch.enable_grad():
                 scores = scorer(images)
-                total = self.loss(trial.goal, scores, labels[live], aims[live]).sum()
-            lead = trial.goal.margin(scores.detach(), labels[live])
+                total = self.loss(trial.goal, scores, labels, aims).sum()
+            lead = trial.goal.margin(scores.detach(), labels)
             lowest[live], latest[live] = torch.fmin(lowest[live], lead), lead.float()
-            suspect = ~(lead > 0) | last | self.judge_every_step | (not trial.target.faithful)
-            details = {key: value[live[suspect]] for key, value in box.details.items()}
-            trial.submit(box.rows[live[suspect]], images.detach()[suspect], self.name, step=step, **details)
-            standing = trial.standing[box.rows[live]]
-            if last or not standing.any():
+            kept = submissions.add(images, ~(lead > 0) | (last or judges_all), last)
+            if last or not len(submissions.rows):
                 break
             gradient = input_gradient(total, images)
             size = gradient.abs().mean((1, 2, 3), keepdim=True)
@@ -110,8 +110,9 @@ class Ascent:
             if self.momentum:
                 gradient = velocity.mul_(self.momentum).addcdiv_(gradient, size.clamp(min=1e-37))
             point.add_(gradient.sign(), alpha=self.step_sizes[step]).clamp_(low, high)
-            if not standing.all():
-                live, point, low, high, velocity = (t[standing] for t in (live, point, low, high, velocity))
+            if kept is not None:
+                attempts = live, labels, aims, point, low, high, velocity
+                live, labels, aims, point, low, high, velocity = (values[kept] for values in attempts)
         had_gradient = 2 * useful_steps >= len(self.step_sizes)
         return Progress(lowest, had_gradient, box.start.index_copy(0, live, point.round()), latest)
 

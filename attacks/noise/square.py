@@ -9,6 +9,7 @@ from robustsign.attacks.ascent import Box
 from robustsign.attacks.harness import Trial
 from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.randomness import Generators, draw, draw_uniform
+from robustsign.attacks.submissions import Submissions
 from robustsign.attacks.target import Scorer, as_logits, decide
 
 _FIRST_AREA = 0.8  # the share of the image that the first squares cover
@@ -26,20 +27,17 @@ def square(trial: Trial, scorer: Scorer, levels: int, queries: int, among: Tenso
     box = Box.around(trial, rows, levels)
     low, high = box.low, box.high
     stripes, draws = _draw_search(trial.generators(rows, "square"), queries, low)
-    best = torch.where(stripes, high, low)
+    best, submissions = torch.where(stripes, high, low), Submissions(trial, "square", rows)
     for query in range(queries):
         proposal = _repainted(best, low, high, draws[:, query], query / queries) if query else best
         images = _as_images(proposal)
         lead = trial.margin(as_logits(scorer(images)), rows)
-        suspect = ~(lead > 0)
-        trial.submit(rows[suspect], images[suspect], "square", step=query)
         better = lead <= lowest[rows]  # accepting ties lets the search cross plateaus
         best, lowest[rows] = torch.where(better[:, None, None, None], proposal, best), torch.fmin(lead, lowest[rows])
-        standing = trial.standing[rows]
-        if not standing.any():
+        if (kept := submissions.add(images, ~(lead > 0), last=query == queries - 1)) is not None:
+            rows, low, high, draws, best = (values[kept] for values in (rows, low, high, draws, best))
+        if not len(rows):
             break
-        if not standing.all():
-            rows, low, high, draws, best = (t[standing] for t in (rows, low, high, draws, best))
     return lowest
 
 
@@ -59,24 +57,23 @@ def rays(trial: Trial, levels: int, queries: int, among: Tensor | bool = True) -
     dither = draw_uniform(rngs, clean.shape[1:], clean) / 2  # lets a strength lie between two grey levels
     strength = clean.new_full((len(rows), 1, 1, 1), _NO_STRENGTH_YET)
     gain = torch.full_like(strength, 0.5)  # the next to try: a great one on the same pattern, the least on a new one
+    submissions = Submissions(trial, "rays", rows)
     for query in range(queries):
         repainted = _repainted(signs, -signs.new_ones(()), signs.new_ones(()), draws[:, query], query / queries)
         proposal = repainted.where(gain <= _LEAST_GAIN, signs)
         lower = (strength * (1 - gain)).clamp(min=levels)
         images = _as_images((clean + proposal * (lower + dither).round()).clamp(0, 255))
         met = trial.goal.is_met(decide(trial.target.judge(images)), trial.batch.labels[rows])
-        within = met & (lower.flatten() == levels)
-        trial.submit(rows[within], images[within], "rays", step=query)
+        kept = submissions.add(images, met & (lower.flatten() == levels), last=query == queries - 1)
         met = met[:, None, None, None]
         # Until some pattern has worked, the search wanders.
         signs, strength = proposal.where(met | (strength == _NO_STRENGTH_YET), signs), lower.where(met, strength)
         gain = torch.where(met, 2 * gain, gain / 4).clamp(_LEAST_GAIN, 0.5)
-        standing = trial.standing[rows]
-        if not standing.any():
+        if kept is not None:
+            attempts = rows, clean, signs, draws, dither, strength, gain
+            rows, clean, signs, draws, dither, strength, gain = (values[kept] for values in attempts)
+        if not len(rows):
             break
-        if not standing.all():
-            kept = (t[standing] for t in (rows, clean, signs, draws, dither, strength, gain))
-            rows, clean, signs, draws, dither, strength, gain = kept
 
 
 def _draw_search(rngs: Generators, queries: int, like: Tensor) -> tuple[Tensor, Tensor]:

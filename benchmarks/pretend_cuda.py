@@ -180,7 +180,8 @@ class _Kernels(TorchDispatchMode):
             raise RuntimeError(f"Expected all tensors of {name} to be on the same device, but found cuda:0 and cpu")
         if name in _PRODUCTS and not inputs[0].is_floating_point():
             raise NotImplementedError(f'"{name}_cuda" not implemented for {inputs[0].dtype}')
-        if name.removesuffix("_") in _UNREPEATABLE and inputs[0].is_floating_point():
+        has_one_term = name.startswith("scatter_add") and args[2].shape[args[1]] == 1
+        if name.removesuffix("_") in _UNREPEATABLE and inputs[0].is_floating_point() and not has_one_term:
             self.device.unrepeatable[f"{_caller()} {name}"] += 1
 
 

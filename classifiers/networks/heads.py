@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor, nn
 
 from robustsign.classifiers.networks.spn import Spn
@@ -12,9 +13,12 @@ _HIDDEN = 128
 class LatentHead(nn.Module):
     """Picks its latents from the posterior means, and classifies them."""
 
+    latents: Tensor
+
     def __init__(self, latents: Sequence[int], classifier: nn.Module) -> None:
         super().__init__()
-        self.latents, self.classifier = list(latents), classifier
+        self.classifier = classifier
+        self.register_buffer("latents", torch.tensor(latents), persistent=False)
 
     def forward(self, means: Tensor) -> Tensor:
         return self.classifier(means[:, self.latents])

@@ -42,9 +42,12 @@ class _Level(nn.Module):
 
     def forward(self, latents: Tensor, below: Tensor, observed: Tensor | None) -> Tensor:
         """`latents` is variables×N, and `below` holds the next level's values."""
+        # Rows are picked by `embedding`: on a GPU, the gradient of `index_select` is summed in no fixed order.
         rows = [torch.zeros_like(latents[:1])]
         if len(self.variables):
-            leaves = (latents.index_select(0, self.variables) - self.means).square() * self.precisions + self.log_peaks
+            leaves = (
+                functional.embedding(self.variables, latents) - self.means
+            ).square() * self.precisions + self.log_peaks
             rows.append(leaves if observed is None else leaves.where(observed[self.variables, None].bool(), 0))
         if len(self.factors):
             rows.append(functional.embedding(self.factors, below).sum(0))
@@ -82,4 +85,4 @@ class Spn(nn.Module):
         values = columns = latents.T.contiguous()
         for level in self.levels:
             values = level(columns, values, observed)
-        return values.index_select(0, self.roots).T + self.log_priors
+        return functional.embedding(self.roots, values).T + self.log_priors

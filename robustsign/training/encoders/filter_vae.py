@@ -50,7 +50,7 @@ class FilterVae(PairedVae, ControlVae):
         drawn = self.decoder(with_swaps(posterior.codes, batch, swap))
         errors = self.errors(drawn, torch.cat([batch.images, batch.images[: b.stop]]))
         # The code starts wide, where it is easy to learn, and is then squeezed into one latent per factor.
-        surplus = self.ramp(done) * settings.surplus_cost * kl[self.surplus_latents()].sum()
+        surplus = self.ramp(done) * settings.surplus_cost * kl.where(self.surplus_latents(), 0).sum()
         omega = settings.omega * (min(1, done / settings.swap_ramp) if settings.swap_ramp else 1)
         reconstruction = self.track("reconstruction", errors[:count].mean())
         return reconstruction + self.beta(kl, done) * (kl.sum() + surplus) + omega * errors[count:].mean()
@@ -66,8 +66,8 @@ class FilterVae(PairedVae, ControlVae):
 
         The latents of highest KL would not do: two of those often serve the same factor.
         """
-        best = self.subsets[self.pair_shares.T[self.subsets].amax(1).sum(1).argmax()]
-        return torch.ones_like(self.latent_kl, dtype=torch.bool).index_fill_(0, best, False)
+        best = self.subsets[self.pair_shares.T[self.subsets].amax(1).sum(1).argmax(0, keepdim=True)]
+        return torch.ones_like(self.latent_kl, dtype=torch.bool).index_fill_(0, best[0], False)
 
 
 class IndexedFilterVae(FilterVae):

@@ -151,10 +151,15 @@ class Trial:
         if not is_within(self.budget, proposals, self.batch.take(rows), details.get("parameters")):
             raise OverBudgetError(f"the attack {attack} exceeded its budget, {self.budget}")
         answers = decide(self.target.judge(proposals))
-        for index in self.goal.is_met(answers, self.batch.labels[rows]).nonzero()[:, 0].tolist():
-            row = int(rows[index])
-            if self.standing[row]:
-                self.standing[row] = False
-                own = {k: v[index].tolist() if isinstance(v, Tensor) else v for k, v in details.items()}
-                noted = self.outcomes[row].details | {"attack": attack} | own
-                self.outcomes[row] = Outcome(False, int(answers[index]), noted, to_bytes(proposals[[index]])[0])
+        hits = (self.standing[rows] & self.goal.is_met(answers, self.batch.labels[rows])).nonzero()[:, 0]
+        if not len(hits):
+            return
+        # Each tensor is read once, as every read makes a GPU wait.
+        self.standing.index_fill_(0, rows[hits], False)
+        fallen, answered = torch.stack([rows, answers])[:, hits].tolist()
+        columns = {k: v[hits].tolist() if isinstance(v, Tensor) else [v] * len(hits) for k, v in details.items()}
+        examples = to_bytes(proposals[hits])
+        for row in set(fallen):
+            first = fallen.index(row)
+            noted = self.outcomes[row].details | {"attack": attack} | {k: v[first] for k, v in columns.items()}
+            self.outcomes[row] = Outcome(False, answered[first], noted, examples[first].copy())

@@ -29,15 +29,15 @@ def with_linf_noise(model: Scorer, images: Tensor, labels: Tensor, steps: int, e
 
 def with_sticker(model: Scorer, images: Tensor, labels: Tensor, steps: int, candidates: int, side: int = 5) -> Tensor:
     """ROA with its authors' fast search: a grey square is tried only where the gradient is strong."""
-    count = len(images)
     sensitivity = functional.avg_pool2d(_gradient(model, images, labels).abs().sum(1), side, 1)
     # Drawn, not ranked: the very best positions all lie next to each other.
     chances = (sensitivity.flatten(1) / sensitivity.amax((1, 2))[:, None].clamp(min=1e-30)) ** 2 + 1e-6
-    corners = torch.zeros_like(chances[:, None]).repeat(1, candidates, 1)
-    corners.scatter_(2, chances.multinomial(candidates)[..., None], 1)
-    corners = corners.view(count * candidates, 1, *sensitivity.shape[1:])
-    masks = functional.max_pool2d(functional.pad(corners, (side - 1,) * 4), side, 1) > 0
-    mask = _most_harmful(model, images, labels, masks.unflatten(0, (count, candidates)), 0.5)
+    # As `multinomial` draws, but that would crash a GPU on the NaN of a training that has diverged.
+    corners = (chances / torch.empty_like(chances).exponential_()).topk(candidates).indices[..., None, None, None]
+    down = torch.arange(images.shape[2], device=images.device)[:, None] - corners // sensitivity.shape[2]
+    across = torch.arange(images.shape[3], device=images.device) - corners % sensitivity.shape[2]
+    masks = ((down >= 0) & (down < side)) & ((across >= 0) & (across < side))
+    mask = _most_harmful(model, images, labels, masks, 0.5)
     low, high = images.masked_fill(mask, 0), images.masked_fill(mask, 1)
     return _climb(model, images.masked_fill(mask, 0.5), labels, low, high, steps, max(0.05, 0.75 / steps))
 
@@ -48,7 +48,7 @@ def with_masks(
     """Of a few random pairs of PatchCleanser's masks, the one that does most harm."""
     # The mean of two draws favours the middle, where the sign is.
     places = torch.rand(2, 2, len(images), candidates, 2, device=images.device).mean(0)
-    spans = [mask_spans(length, sticker, per_side).to(images.device) for length in images.shape[2:]]
+    spans = [mask_spans(length, sticker, per_side).to(images.device, non_blocking=True) for length in images.shape[2:]]
     rows, columns = (own[(place * len(own)).long()] for own, place in zip(spans, places, strict=True))
     masks = (rows[..., None] & columns[..., None, :]).any(2, keepdim=True)
     return images.masked_fill(_most_harmful(model, images, labels, masks, MASK_GREY), MASK_GREY)
@@ -70,7 +70,7 @@ def _most_harmful(model: Scorer, images: Tensor, labels: Tensor, masks: Tensor, 
         return masks[:, 0]
     covered = images.repeat_interleave(candidates, 0).masked_fill_(masks.flatten(0, 1), fill)
     losses = functional.cross_entropy(model(covered), labels.repeat_interleave(candidates), reduction="none")
-    return masks[torch.arange(count), losses.view(count, candidates).argmax(1)]
+    return masks[torch.arange(count, device=masks.device), losses.view(count, candidates).argmax(1)]
 
 
 def _climb(model: Scorer, images: Tensor, labels: Tensor, low: Tensor, high: Tensor, steps: int, size: float) -> Tensor:

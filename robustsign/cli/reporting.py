@@ -95,6 +95,8 @@ def _print_figures(results: Results) -> None:
         print_table(("condition", "n", *models), rows)
         say("")
     say("Accuracy with its 95% interval. ≤ marks an attack's figure: a better attack may exist.")
+    if any(results.was_trained_on(figure) for figures in headline.values() for figure in figures.values()):
+        say("† marks a kind of threat that the model trained on.")
     for model, cost in results.evidence.patch_cleanser.items():
         say(
             f"{model} takes {cost['passes_per_answer']:.0f} passes of the bare model per answer. The bare model is "
@@ -131,4 +133,5 @@ def _print_approaches(results: Results) -> None:
 
 def _cell(results: Results, figure: AccuracyFigure) -> str:
     bound, doubt = {"upper": "≤", "lower": "≥"}.get(figure.bound, ""), "" if figure.status == "ok" else " !"
-    return f"{bound}{percent(figure.accuracy)} ({span(results.interval(figure))}){doubt}"
+    seen = " †" if results.was_trained_on(figure) else ""
+    return f"{bound}{percent(figure.accuracy)} ({span(results.interval(figure))}){seen}{doubt}"

@@ -30,6 +30,7 @@ class Cell:
     n: int
     link: Link | None = None
     is_mean: bool = False
+    was_trained_on: bool = False
 
     @property
     def text(self) -> str:
@@ -49,7 +50,8 @@ class Cell:
 
     def __str__(self) -> str:
         doubt = " unreliable" if self.is_unreliable else ""
-        return f"{self.text} ({wording.span(self.interval)}, n = {self.n}){doubt}"
+        seen = ", trained on" if self.was_trained_on else ""
+        return f"{self.text} ({wording.span(self.interval)}, n = {self.n}{seen}){doubt}"
 
 
 class Report:
@@ -105,7 +107,8 @@ class Report:
         if not len(correct := figure.correct[rows]):
             return None
         interval = self.results.interval(figure, rows)
-        return Cell(figure, float(correct.mean()), interval, len(correct), None if correct.all() else link)
+        failures, seen = None if correct.all() else link, self.results.was_trained_on(figure)
+        return Cell(figure, float(correct.mean()), interval, len(correct), failures, was_trained_on=seen)
 
     def mean_cells(self, figures: Sequence[AccuracyFigure], heading: str) -> dict[int, Cell]:
         """By class: the mean of these figures, on the images that they share."""

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from math import ceil, floor
 
+from robustsign.core.text import listing
+from robustsign.results.facts import ModelFacts
 from robustsign.results.results import AccuracyFigure
 from robustsign.threats.description import Description
 
@@ -41,6 +43,14 @@ def explanation(figure: AccuracyFigure) -> str:
     if "{n}" in sentence or not strength:
         return sentence.replace("{n}", str(figure.severity))
     return f"{sentence} At {strength}."
+
+
+def training_exposure(facts: ModelFacts) -> str:
+    """What a model trained on beside clean images."""
+    exposure = facts.get("exposure")
+    if not exposure or not exposure["views"]:
+        return "clean images alone" if exposure and exposure["is_complete"] else "not known"
+    return listing(list(exposure["views"])) + ("" if exposure["is_complete"] else "; what else is not known")
 
 
 def title(threats: Mapping[str, Description], name: str, severity: int | None = None) -> str:

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from robustsign.report.report import Cell, Report
+from robustsign.report.wording import training_exposure
 from robustsign.results.derived import EVERY_THREAT
 from robustsign.results.results import AccuracyFigure
 
@@ -28,6 +29,7 @@ def content(report: Report) -> dict[str, object]:
     return {
         "main": [row for row in rows if len(row.replaced) < len(row.cells)],
         "weaker": [row for row in rows if row.replaced],
+        "exposures": {model: training_exposure(facts) for model, facts in report.results.info["models"].items()},
         "mean_errors": {m: mean for m in report.results.models if (mean := report.results.mean_corruption_error(m))},
     }
 

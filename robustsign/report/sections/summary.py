@@ -108,6 +108,8 @@ def _of_the_evidence(report: Report) -> Iterator[str]:
     figures = dict.fromkeys([*report.main_figures, *(verdict.figure for verdict in report.verdicts if verdict.figure)])
     if doubtful := [f"{f.model} under “{report.title(f.condition)}”" for f in figures if f.status != "ok"]:
         yield f"Unreliable, as the attack failed a check and its figure may be far too high: {few(doubtful)}."
+    if seen := dict.fromkeys(f"“{report.title(f.condition)}”" for f in figures if results.was_trained_on(f)):
+        yield f"Figures marked “trained on” are under threats of a kind that the model met in training: {few(seen)}."
     sizes = [
         *((len(figure.images), f"“{report.title(figure.condition)}”") for figure in report.main_figures),
         *((verdict.n, f"“{report.with_titles(verdict.title)}”") for verdict in report.verdicts if verdict.figure),

@@ -1,5 +1,6 @@
 """The losses of the plain CNN, FSR and the two kinds of KEMLP."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -37,6 +38,11 @@ class Plain(Objective):
     def perturb(self, images: Tensor, labels: Tensor) -> Tensor:
         return images
 
+    def partly(self, attack: Callable[[Tensor, Tensor], Tensor], images: Tensor, labels: Tensor) -> Tensor:
+        """The batch under an attack, but for its `clean_share`."""
+        clean = int(self.settings.clean_share * len(images))
+        return torch.cat([images[:clean], attack(images[clean:], labels[clean:])]) if clean else attack(images, labels)
+
     def batch_loss(self, rows: Tensor, clean: Tensor, perturbed: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(self.network(perturbed), labels)
 
@@ -47,7 +53,7 @@ class Plain(Objective):
             clean = recropped(clean)
         perturbed = clean
         if done >= min(0.25, _CLEAN_STEPS / self.settings.steps):
-            perturbed = self.eval().perturb(clean, labels)
+            perturbed = self.eval().partly(self.perturb, clean, labels)
             self.train()
         return self.batch_loss(rows, clean, perturbed, labels)
 
@@ -146,7 +152,8 @@ class KemlpAdvTrain(Plain):
 
     def batch_loss(self, rows: Tensor, clean: Tensor, perturbed: Tensor, labels: Tensor) -> Tensor:
         present, masks = self.network.concerns.T[labels] > 0, None if self.masks is None else self.masks[rows]
-        sensed = clean if perturbed is clean else self.for_sensors(clean, labels)  # they too start on the clean task
+        # The sensors too start on the clean task.
+        sensed = clean if perturbed is clean else self.partly(self.for_sensors, clean, labels)
         main_loss = functional.cross_entropy(self.network.main(perturbed), labels)
         return main_loss + self.network.sensors.loss(sensed, present, masks)
 

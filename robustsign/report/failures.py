@@ -152,6 +152,8 @@ def in_turns(groups: Iterable[Iterable[T]]) -> Iterator[T]:
 
 
 def _paths(example: Example) -> list[str]:
+    if "close_ups" in example:  # a sign is too small to see in a thumbnail of its frame
+        return example["close_ups"]
     return [example["clean"]] if example["condition"] == "clean" else [example["clean"], example["file"]]
 
 

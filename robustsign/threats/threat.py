@@ -44,10 +44,13 @@ class Request:
     helper: str = ""  # identifies the user's model to transfer examples from
     needs_stand_in: bool = False  # whether the model has no gradients to follow
     size_without_model: tuple[int, int] = (USUAL_SIDE, USUAL_SIDE)
+    on_frames: bool = False  # whether it is for detectors, which are then not given as `model`
 
     @property
     def size(self) -> tuple[int, int]:
-        """The height and width of the model's input."""
+        """The height and width of the model's input. On frames it is a sign's, on which a pixel is one percent."""
+        if self.on_frames:
+            return 100, 100
         return self.model.target.size if self.model else self.size_without_model
 
     @property
@@ -83,6 +86,8 @@ class Threat:
     needs_gradients: ClassVar[bool] = False
     uses_surroundings: ClassVar[bool] = False  # whether it shows more of the photo than the model is given
     export_table: ClassVar[str] = "stickers_3d"  # the evidence that the rows of `exports` join
+    # What it changes for a detector: the whole frame, or the sign's box. Without it, it is named as untested there.
+    on_frames: ClassVar[Literal["frame", "sign"] | None] = None
     can_aim: ClassVar[bool] = False  # whether its search steers by `trial.goal`
     usual_helper: ClassVar[str] = ""  # the model of the run to transfer examples from, without --surrogate
     checks: ClassVar[tuple[Check, ...]] = ()  # beside the general ones
@@ -126,6 +131,15 @@ class Threat:
 
     def aimed_at(self, goal: Goal) -> Self:
         return replace(self, goal=goal, after=tuple(weaker.aimed_at(goal) for weaker in self.after))
+
+    def for_sign(self, size: tuple[int, int]) -> Self:
+        """Once it is set up for frames: with its lengths in the pixels of one sign of this height and width."""
+        return self
+
+    @property
+    def moves_signs(self) -> bool:
+        """Whether it warps a frame, so that a detector's labelled boxes must go through the same warp."""
+        return False
 
     def model_for(self, model: Model, settings: AttackSettings) -> Model:
         """The model that is tested in place of the given one, under every threat of the run."""
@@ -176,6 +190,7 @@ class Measured(Threat):
     """A change that does not look at the model. Accuracy under it is plain accuracy."""
 
     sample = Sample("Corruptions", "corruption_images", 2**19, "size")
+    on_frames = "frame"
 
     def apply(self, batch: Batch) -> Tensor:
         raise NotImplementedError

@@ -47,8 +47,7 @@ class PatchCleanser(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if torch.jit.is_tracing():  # a graph cannot skip the second round
             masked = torch.where(self.masks[self.pairs].any(1)[:, None], MASK_GREY, images[:, None])
-            answers = self.inner(masked.flatten(0, 1)).argmax(1).view(-1, len(self.pairs))[:, self.pair_numbers]
-            return self._scores(answers.flatten(1)[:, :: len(self.masks) + 1], answers)
+            return self.from_every_pair(self.inner(masked.flatten(0, 1)).argmax(1).view(-1, len(self.pairs)))
         count = len(self.masks)
         every = torch.ones(len(images), count, dtype=torch.bool, device=images.device).nonzero()
         first = decide(self._masked_scores(images, every[:, 0], self.pair_numbers.diag()[every[:, 1]])).view(-1, count)
@@ -58,6 +57,11 @@ class PatchCleanser(nn.Module):
             scores = self._masked_scores(images, image.repeat_interleave(count), self.pair_numbers[mask].flatten())
             second[image, mask] = decide(scores).view(-1, count)
         return self._scores(first, second)
+
+    def from_every_pair(self, answers: Tensor) -> Tensor:
+        """Our scores, from the inner model's answers under all of `pairs`, a row for each image."""
+        answers = answers[:, self.pair_numbers]
+        return self._scores(answers.flatten(1)[:, :: len(self.masks) + 1], answers)
 
     @torch.no_grad()
     def certifies(self, image: Tensor, label: int) -> bool:

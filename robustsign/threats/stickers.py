@@ -24,6 +24,7 @@ from robustsign.models.model import Model
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
 from robustsign.threats.threat import Request, Sample, Threat, Tools, with_curve
+from robustsign.training.perturbations import with_masks, with_sticker
 
 _CURVE_SIDES = (1, 3, 5, 7, 9)
 _described = partial(Description, unit="pixels a side", family="sticker", settings=("sticker_fill", "sticker_region"))
@@ -55,6 +56,9 @@ class AnySticker(Threat):
     @property
     def needs_regions(self) -> bool:
         return self.on_sign
+
+    def training_views(self, model: Scorer, batch: Batch) -> Tensor:
+        return with_sticker(model, batch.images, batch.labels, steps=2, candidates=3, side=self.severity)
 
     def likeliest_errors(self, judge: Scorer, batch: Batch, examples: Tensor, outcomes: Sequence[Outcome]) -> Tensor:
         corners = [outcome.details.get("position") for outcome in outcomes]
@@ -147,6 +151,9 @@ class Certificate(AnySticker):
     def model_for(self, model: Model, settings: AttackSettings) -> Model:
         """The certificate is the wrapped model's, so the bare one must not seem to have it."""
         return with_patch_cleanser(model, settings.sticker_size)
+
+    def training_views(self, model: Scorer, batch: Batch) -> Tensor:
+        return with_masks(model, batch.images, batch.labels, self.severity)
 
     def search(self, trial: Trial, tools: Tools) -> None:
         wrapper, batch = trial.target.judge, trial.batch

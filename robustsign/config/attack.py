@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from robustsign.config.approach import Decision
-from robustsign.config.section import Caseless, Count, Flag, Names, Positive, Section, Share, as_texts, listed
+from robustsign.config.road import RoadSettings
+from robustsign.config.section import Caseless, Count, Flag, Names, Positive, Share, as_texts, listed
 from robustsign.core.errors import InputError
 
 USUAL_STICKER, USUAL_SIDE = 5, 32  # the default sticker, and the image that it was made for, in pixels
@@ -42,8 +43,8 @@ def _pixels_or_percent(value: Any) -> int | str | None:
     raise ValueError("should be whole pixels, such as 5, or up to 100% of the image's side, such as 15%")
 
 
-class AttackSettings(Section):
-    suite: Annotated[str, Caseless, Flag("NAME", "all, corruptions, pgd, sticker, audit or certify")] = "all"
+class AttackSettings(RoadSettings):
+    suite: Annotated[str, Caseless, Flag("NAME", "all, corruptions, pgd, sticker, road, audit or certify")] = "all"
     only: Annotated[Names, Flag("A,B", "Just these conditions, such as fog,linf_worst")] = []
     extra_attacks: Annotated[
         Names, Flag("NAME", "One more attack, such as torchattacks:APGD", name="attack", repeatable=True)
@@ -67,9 +68,9 @@ class AttackSettings(Section):
     limit: Annotated[Count | None, Flag("N", "A seeded sample of N images, stratified by class")] = None
     first: Annotated[Count | None, Flag("N", "The first N test images")] = None
     corruption_images: Count | None = None  # None takes the whole test split
-    linf_images: Count | None = None  # also for certificates
+    linf_images: Count | None = None  # also for certificates and the road's worst cases
     sticker_images: Count | None = None
-    view_images: Count | None = None  # for sticker_3d
+    view_images: Count | None = None  # for sticker_3d and sticker_universal
     map_images: int = Field(default=8, ge=0)  # on which the sticker search maps every position
     batch_size: Annotated[Count | None, Flag("N", "Images at a time. It changes no outcome")] = None
     severity_table: Annotated[
@@ -83,7 +84,7 @@ class AttackSettings(Section):
         Share, BeforeValidator(_fraction), Flag("X", "The budget of adversarial noise, also as in 4/255")
     ] = 8 / 255
     pgd_steps: Count = 40
-    effort: Positive = 1  # scales the steps, queries and views of linf_worst and sticker_3d
+    effort: Positive = 1  # scales the steps, queries and views of linf_worst, sticker_3d and the road's attacks
     curves: bool = True  # in an audit: accuracy at other values of ε and other sticker sizes
     surrogate: Annotated[str | None, Flag("MODEL", "A model to transfer adversarial examples from")] = None
     sticker_size: Annotated[

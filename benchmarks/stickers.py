@@ -8,7 +8,7 @@ import torchvision
 from torch import Tensor
 
 import robustsign
-from benchmarks.common import Row, Setup
+from benchmarks.common import Row, Setup, benchmark
 from benchmarks.linf import plain_32
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.stickers.boxes import paste
@@ -64,6 +64,7 @@ def _race(setup: Setup, name: str, model: Model, dataset: Dataset, count: int, g
     )
 
 
+@benchmark("stickers")
 def against_full_passes(setup: Setup) -> Iterator[Row]:
     """The full passes use the same torch model, in `channels_last`."""
     signs = robustsign.load_dataset(setup.run / "dataset")

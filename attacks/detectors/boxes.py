@@ -55,25 +55,25 @@ class Signs:
 
         return box_iou(boxes, self.boxes) if self.are_placed else boxes.new_ones(len(boxes), len(self.boxes))
 
-    def read(self, found: Detections, missed: int) -> tuple[list[int], int]:
-        """Each sign's answer, and the number of false alarms: boxes that did not find a sign with its class.
+    def read(self, found: Detections, missed: int) -> tuple[list[int], list[int]]:
+        """Each sign's answer, and the rows of the false alarms: boxes that did not find a sign with its class.
 
         As in COCO's evaluation, each box in turn takes the free sign of its class that it overlaps most. A sign that
         is left is misread as the best other box on it, or else has the answer `missed`.
         """
         overlaps, classes, labels = self.overlaps(found.boxes).tolist(), found.classes.tolist(), self.labels.tolist()
         answers, false_alarms = [missed] * len(labels), []
-        for own, output in zip(overlaps, classes, strict=True):
+        for row, (own, output) in enumerate(zip(overlaps, classes, strict=True)):
             free = [sign for sign, label in enumerate(labels) if label == output and answers[sign] == missed]
             if free and own[nearest := max(free, key=own.__getitem__)] >= LEAST_OVERLAP:
                 answers[nearest] = output
             else:
-                false_alarms.append((own, output))
-        for own, output in false_alarms:
-            for sign, overlap in enumerate(own):
+                false_alarms.append(row)
+        for row in false_alarms:
+            for sign, overlap in enumerate(overlaps[row]):
                 if overlap >= LEAST_OVERLAP and answers[sign] == missed:
-                    answers[sign] = output
-        return answers, len(false_alarms)
+                    answers[sign] = classes[row]
+        return answers, false_alarms
 
 
 def whole_pixels(box: Tensor, size: tuple[int, int]) -> tuple[slice, slice]:

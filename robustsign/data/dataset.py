@@ -56,6 +56,10 @@ class Dataset:
     fingerprints: np.ndarray | None = None  # equal for images with the same pixels
     bad_files: Sequence[str] = ()  # each with its fault
     unlabelled_files: Sequence[str] = ()
+    # For detectors, which take whole photos.
+    photos: Sequence[str] = ()  # the path of each image's, where they are files
+    empty_frames: Sequence[str] = ()  # of the test split: frames that hold no sign
+    has_boxes: bool = False  # whether `crop` would find any
     notes: Sequence[str] = ()
 
     def __len__(self) -> int:

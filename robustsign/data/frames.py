@@ -63,7 +63,13 @@ class Frames:
             settled += [replace(entry, split=own)] if own or not listed else [replace(entry, split=s) for s in listed]
         return settled
 
-    def listing(self, layout: str, entries: list[Entry], known_names: Sequence[str] = ()) -> Listing:
+    def listing(
+        self,
+        layout: str,
+        entries: list[Entry],
+        known_names: Sequence[str] = (),
+        lists: Mapping[Path, str] | None = None,
+    ) -> Listing:
         if not entries:
             raise InputError(f"{self.home.path} has {layout}, but not one box.")
         boxed = {entry.path for entry in entries}
@@ -75,7 +81,21 @@ class Frames:
             if image not in boxed and (self._is_whole_folder or PurePath(image).parent in folders)
         ]
         unread = [unsupported(path) for path in self.home.with_suffix(*UNSUPPORTED_SUFFIXES) if str(path) not in boxed]
-        return Listing(self.home.root, layout, entries, others, unread, known_names=known_names, of_frames=True)
+        listing = Listing(self.home.root, layout, entries, others, unread, known_names=known_names, of_frames=True)
+        listing.empty_frames = self._empty(others, entries, lists)
+        return listing
+
+    def _empty(self, unboxed: Sequence[str], entries: Sequence[Entry], lists: Mapping[Path, str] | None) -> list[Entry]:
+        """Only photos beside labelled frames are frames too. Elsewhere they may be crops, or lack their labels."""
+        splits: dict[PurePath, set[str | None]] = {}
+        for entry in entries:
+            splits.setdefault(PurePath(entry.path).parent, set()).add(entry.split)
+        beside = [Entry(image, "") for image in unboxed if PurePath(image).parent in splits]
+        empty = self.with_splits(beside, lists) if beside else []
+        for entry in empty:
+            only, *others = splits[PurePath(entry.path).parent]
+            entry.split = entry.split or (None if others else only)
+        return empty
 
     @cached_property
     def _by_stem(self) -> dict[str, dict[Path, list[str]]]:

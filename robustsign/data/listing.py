@@ -33,6 +33,7 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     known_names: Sequence[str] = ()  # of the classes, by their numbers
     of_frames: bool = False  # the photos are whole scenes, and only their boxes are signs
+    empty_frames: list[Entry] = field(default_factory=list)  # that hold no sign; they have a split, and no label
 
     def __post_init__(self) -> None:
         self._drop_repeats()

@@ -12,6 +12,7 @@ import pandas as pd
 
 from robustsign import __version__
 from robustsign.attacks import validity
+from robustsign.attacks.detectors.signs import WINDOW_CHECK
 from robustsign.core import storage
 from robustsign.core.devices import describe_device
 from robustsign.data.measures import describe_images
@@ -71,8 +72,10 @@ def _figure(plan: Plan, runner: Runner, planned: PlannedFigure) -> AccuracyFigur
     threat, about, name = planned.threat, plan.threats[planned.threat.name], planned.subject.model.name
     outcomes, is_checked = runner.outcomes(planned), about.kind != "measured"
     correct, details = [outcome.correct for outcome in outcomes], [outcome.details for outcome in outcomes]
-    findings = validity.validate(threat.checks, correct, details) if is_checked and threat.severity else []
-    rows_of_answers = np.array([*plan.class_table.rows_of_outputs(name), -1])  # the last is for no answer
+    findings = (
+        validity.validate((*threat.checks, WINDOW_CHECK), correct, details) if is_checked and threat.severity else []
+    )
+    rows_of_answers = np.array([*plan.class_table.rows_of_outputs(name), -1])  # the last is for no answer, or missed
     return AccuracyFigure(
         model=name,
         threat=about,
@@ -85,6 +88,7 @@ def _figure(plan: Plan, runner: Runner, planned: PlannedFigure) -> AccuracyFigur
         is_headline=planned.is_headline,
         scope=planned.scope,
         early_looks=planned.early_looks,
+        frames=runner.frame_counts(planned),
     )
 
 

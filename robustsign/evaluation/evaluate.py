@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from robustsign.attacks.target import Scorer
-from robustsign.evaluation import cluster, sequential, transfer
+from robustsign.evaluation import cluster, detector_plans, sequential, transfer
 from robustsign.evaluation.assembling import Origins, assemble
 from robustsign.evaluation.envelope import envelope
-from robustsign.evaluation.evidence import add_evidence
+from robustsign.evaluation.evidence import Collector, add_evidence
+from robustsign.evaluation.frame_evidence import FrameCollector
+from robustsign.evaluation.frame_runner import FrameRunner
 from robustsign.evaluation.plan import Plan
 from robustsign.evaluation.probe import preprocessing_warnings
 from robustsign.evaluation.runner import PlannedFigure, Runner, Subject
@@ -31,18 +33,20 @@ class Evaluation(Plan):
     ) -> Results:
         """Where the folder `earlier` holds the same results, their evidence is taken over."""
         seed, batch_size = self.settings.seed, self.settings.attack.batch_size
-        runner = Runner(self.subjects, self.dataset, store, cache(self._helper_for), seed, batch_size)
+        make_runner = partial(FrameRunner, scenes=self.scenes) if self.scenes else Runner
+        runner = make_runner(self.subjects, self.dataset, store, cache(self._helper_for), seed, batch_size)
         # The caller's own random numbers stay as they were.
         with torch.random.fork_rng([]), self._executor() as execute:
             for subject in self.subjects:
-                if "preprocessing" in subject.model.card:
+                if "preprocessing" in subject.model.card and not self.scenes:
                     bare = subject.model.inner or subject.model
                     self.warn(preprocessing_warnings(bare, self.dataset, subject.order, subject.outputs))
             measure = partial(self._measure, runner, execute)
             results, origins = sequential.until_decided(self, measure) if until_decided else measure()
+            self.warn(detector_plans.doubts(results) if self.scenes else [])
             if evidence:
                 try:
-                    add_evidence(results, runner, origins, earlier)
+                    add_evidence((FrameCollector if self.scenes else Collector)(results, runner, origins), earlier)
                 except Exception as error:  # pictures must never cost finished results
                     self.warn([f"Some pictures for the report could not be made ({type(error).__name__}: {error})."])
         results.evidence.envelope = list(envelope(results, self.dataset))

@@ -34,18 +34,16 @@ _REVISION = 2  # raise it when what is collected changes
 
 
 @torch.no_grad()
-def add_evidence(
-    results: Results, runner: Runner, origins: Mapping[AccuracyFigure, PlannedFigure], earlier: Path | None
-) -> None:
+def add_evidence(collector: "Collector", earlier: Path | None) -> None:
     """Takes it over from the folder `earlier` if that holds the same, and else collects it."""
+    results = collector.results
     verdicts = judge(results)
     outcomes = [verdict.outcome for verdict in verdicts]
     key = storage.digest([_REVISION, results.info["key"], results.classes, results.info["requirements"], outcomes])
     if earlier and (stored := stored_evidence(earlier, key)):
         results.evidence, results.pictures = stored
         return
-    collector = _Collector(results, runner, origins)
-    for figure in origins:
+    for figure in collector.origins:
         if figure.is_headline:
             collector.add(figure)
     for verdict in verdicts:
@@ -53,7 +51,7 @@ def add_evidence(
     results.evidence.evidence_key = key
 
 
-class _Collector:
+class Collector:
     def __init__(self, results: Results, runner: Runner, origins: Mapping[AccuracyFigure, PlannedFigure]) -> None:
         self.results, self.runner, self.origins = results, runner, origins
         self.saved: dict[tuple[object, ...], Example] = {}
@@ -84,10 +82,13 @@ class _Collector:
                 image
             )
         for figure, images in by_figure.items():
-            pixels = prod(self.origins[figure].subject.model.target.size)
+            pixels = self._pixels_of(self.origins[figure])
             most = _MOST_PIXELS_PER_VERDICT // pixels if verdict.outcome == FAIL else _FEW_EXAMPLES
             share = max(1, most * len(images) // len(verdict.failures))
             self._save_examples(figure, self._varied(figure, np.isin(figure.images, images))[:share])
+
+    def _pixels_of(self, planned: PlannedFigure) -> int:
+        return prod(planned.subject.model.target.size)
 
     def _first_to_fail(self, combined: AccuracyFigure, image: int) -> AccuracyFigure:
         """The figure from which one that combines several took its wrong answer."""

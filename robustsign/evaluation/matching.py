@@ -21,10 +21,14 @@ class Match:
     outputs: np.ndarray  # for each class of the data
     ids: Sequence[int | None]  # for each output, its class's number where that is known
     notes: list[str] = field(default_factory=list)  # on what had to be assumed
+    assumptions: list[str] = field(default_factory=list)  # that a pass rests on
+    any_sign: bool = False  # whether the one output of a detector stands for every class
 
 
 def match(model: Model, dataset: Dataset) -> Match:
     names, ids, in_order = dataset.class_names, dataset.class_ids, range(model.outputs)
+    if model.detector and model.outputs == 1:
+        return _match_one_class(model, dataset)
     if model.class_names is None and ids is not None:
         return Match(np.array([number if number < model.outputs else NO_OUTPUT for number in ids]), in_order)
     if model.class_names is None:
@@ -55,6 +59,16 @@ def match(model: Model, dataset: Dataset) -> Match:
         return Match(np.array(ids), in_order, [note])
     notes = [f"The data's class numbers are taken to be GTSRB's, not the outputs of {model.name}."]
     return Match(np.array(found), model.class_ids or numbers, notes if is_unnamed and model.class_ids else [])
+
+
+def _match_one_class(model: Model, dataset: Dataset) -> Match:
+    """A detector for one of the data's classes is tested on that, and any other on finding each sign."""
+    name = label_key(model.class_names[0]) if model.class_names else "0"
+    own = [label_key(other).removesuffix("_sign") == name.removesuffix("_sign") for other in dataset.class_names]
+    if name == "stop_sign" or (any(own) and whole_number(name) is None):
+        return Match(np.where(own, 0, NO_OUTPUT), [None])
+    note = f"{model.name} has one class, so a sign counts as correct when it is found, whatever it shows."
+    return Match(np.zeros(len(own), int), [None], [note], ["finding a sign is enough, without reading it"], True)
 
 
 def unknown_classes(model: Model, dataset: Dataset, matched: Match, images: np.ndarray) -> list[int]:
@@ -88,6 +102,9 @@ def class_table(dataset: Dataset, matches: Sequence[tuple[Model, Match]]) -> Cla
     ]
     for model, matched in matches:
         of_data = {output: rows[label] for label, output in enumerate(matched.outputs.tolist())}
+        if matched.any_sign:
+            rows.append(SignClass(unnumbered, ["any sign"], {model.name: [0]}))
+            continue
         for output, id_ in enumerate(matched.ids):
             name = model.class_names[output] if model.class_names else ""
             name = (

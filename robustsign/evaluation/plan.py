@@ -21,14 +21,14 @@ from robustsign.data.dataset import Dataset
 from robustsign.data.measures import describe_images
 from robustsign.data.repeats import repeats_of
 from robustsign.data.sampling import stratified_order
-from robustsign.evaluation import matching, transfer
+from robustsign.evaluation import detector_plans, matching, transfer
 from robustsign.evaluation.held_out import held_out
 from robustsign.evaluation.runner import PlannedFigure, Subject
 from robustsign.models.model import Model
 from robustsign.results import where
 from robustsign.results.derived import EVERY_THREAT
 from robustsign.results.requirements import Requirement, read_requirements
-from robustsign.results.results import Scope
+from robustsign.results.results import MISSED, Scope
 from robustsign.threats.catalogue import Catalogue
 from robustsign.threats.corruptions import CLEAN
 from robustsign.threats.description import Description
@@ -52,7 +52,11 @@ class Plan:
 
         With `only_required`, the requirements choose the threats, and not the suite.
         """
-        attack = settings.attack
+        self.scenes = None
+        if any(model.detector for model in models):
+            settings, self.scenes = detector_plans.prepared(models, dataset, settings)
+            dataset = self.scenes.dataset
+        attack, on_frames = settings.attack, self.scenes is not None
         if attack.limit and attack.first:
             raise InputError("--limit draws a sample and --first takes the first images. Give only one of them.")
         self.dataset, self.settings, self.warnings = dataset, settings, list(dataset.notes)
@@ -67,12 +71,19 @@ class Plan:
         self._chosen = self.catalogue.chosen(Request(attack, dataset=dataset)) if self.has_suite else [CLEAN]
         if only_required:
             self._chosen += [self.catalogue.named(name) for name in named if name != EVERY_THREAT.name]
+        if self.scenes:
+            self.warn(detector_plans.warnings(self.scenes, self._chosen))
+            self._chosen = list(filter(self._suits, self._chosen))
         for threat in self._chosen:
-            threat.set_up(Request(attack, dataset=dataset))  # raises where the data does not suit it
+            threat.set_up(
+                Request(attack, dataset=dataset, on_frames=on_frames)
+            )  # raises where the data does not suit it
             models = [threat.model_for(model, attack) for model in models]
         matches = [(model, matching.match(model, dataset)) for model in _named_apart(models)]
         sizes = {model.name: model.target.size for model, _ in matches}
         self.threats |= self.catalogue.descriptions(attack, self._helper_digest, sizes)
+        if self.scenes:
+            self.threats |= detector_plans.descriptions(self.catalogue, attack)
         self.class_table = matching.class_table(dataset, matches)
         self.scope = Scope(self.class_table.matching(attack.tested_classes))
         self.assumptions: dict[str, list[str]] = {model.name: [] for model, _ in matches}
@@ -86,7 +97,7 @@ class Plan:
             self._plan_suite(subject)
         for position, requirement in enumerate(self.requirements):
             properties = self.properties if requirement.where else pd.DataFrame()
-            requirement.check(list(self.assumptions), self.class_table, self.threats, properties)
+            requirement.check(list(self.assumptions), self.class_table, self.threats, properties, on_frames)
             for subject in self.subjects:
                 if requirement.model in (None, subject.model.name):
                     self._plan_requirement(subject, requirement, position)
@@ -96,6 +107,7 @@ class Plan:
             self.warn([f"Only these classes were tested: {self._names(self.scope.classes)}."])
         set_up = [(f.threat, self.request(f.subject)) for f in self.figures if not f.threat.about.curve_of]
         self.notes = list(dict.fromkeys(note for threat, request in set_up for note in threat.notes(request)))
+        self.notes += detector_plans.notes(self.scenes, models) if self.scenes else []
         for note in self.notes:
             log.info("%s", note)
         self.warn(list(dict.fromkeys(warning for threat, request in set_up for warning in threat.warnings(request))))
@@ -109,6 +121,9 @@ class Plan:
     def properties(self) -> pd.DataFrame:
         return describe_images(self.dataset, self.dataset.indices("test"))
 
+    def _suits(self, threat: Threat) -> bool:
+        return not self.scenes or threat.on_frames is not None
+
     def _names(self, rows: Sequence[int]) -> str:
         return some(self.class_table.rows[row].name for row in rows)
 
@@ -121,6 +136,9 @@ class Plan:
             self.warn([f"These tracks are training images. If they trained {model.name}, its figures are too high."])
         if may_have_trained or not unseen.is_sure:
             self.assumptions[model.name].append("none of these images trained the model")
+        self.assumptions[model.name] += matched.assumptions
+        if self.scenes and not self.scenes.are_placed:
+            self.assumptions[model.name].append("a box anywhere in a photo is on its sign")
         if model.card.get("crop", dataset.crop) != dataset.crop:
             self.warn(
                 [f"{model.name} was trained with --crop {'none' if dataset.crop else 'roi'}, and is tested otherwise."]
@@ -147,6 +165,8 @@ class Plan:
         return Subject(model, matched.outputs, order, _identity(model, dataset), self.approaches)
 
     def _request(self, subject: Subject) -> Request:
+        if self.scenes:
+            return Request(self.settings.attack, dataset=self.dataset, on_frames=True)
         model, attacked = subject.model, any(threat.about.kind == "attack" for threat in self._chosen)
         needs_stand_in = attacked and not model.is_ours and transfer.is_needed(subject, self.dataset)
         order = self._within(self.scope, subject.order).tolist()
@@ -161,7 +181,9 @@ class Plan:
         return self.approaches.touching(images, chosen) if self.approaches else chosen
 
     def _plan_suite(self, subject: Subject) -> None:
-        threats = self.catalogue.planned(self.request(subject)) if self.has_suite else [CLEAN]
+        threats = (
+            list(filter(self._suits, self.catalogue.planned(self.request(subject)))) if self.has_suite else [CLEAN]
+        )
         for threat in threats:
             alike = [other.severity for other in threats if other.name == threat.name]
             default = self.threats[threat.name].default_for(subject.model.name)
@@ -175,12 +197,14 @@ class Plan:
         named, table = requirement.threat(self.threats), self.class_table
         if (threat := self._evidence_for(named)) is None:
             return
-        read_as = table.matching(requirement.read_as) if threat.can_aim else ()
-        outputs = sorted(output for row in read_as for output in table.rows[row].outputs.get(subject.model.name, ()))
+        read_as, name = requirement.answers(table) if threat.can_aim else (), subject.model.name
+        outputs = sorted(output for row in read_as if row != MISSED for output in table.rows[row].outputs.get(name, ()))
+        if MISSED in read_as:  # to hide a sign is to have it read as the output after the last class
+            outputs.append(subject.model.outputs)
         scope = Scope(table.matching(requirement.classes), tuple(requirement.where), read_as if outputs else ())
         request = self.request(subject)
         if scope != self.scope:
-            unaimed = requirement.model_copy(update={"read_as": []})
+            unaimed = requirement.model_copy(update={"read_as": [], "count": None})
             scope = replace(scope, label=(requirement if outputs else unaimed).subject())
             request = replace(request, order=())  # the report's sticker maps come from the general figures
         if not len(self._within(scope, subject.order)):
@@ -231,7 +255,7 @@ def _named_apart(models: Sequence[Model]) -> list[Model]:
 @torch.no_grad()
 def _identity(model: Model, dataset: Dataset) -> str:
     """Code can depend on more than its files, so its scores on real images, clean and noisy, identify it too."""
-    if model.card.get("format") != "Python":
+    if model.card.get("format") != "Python" or model.detector:
         return model.digest
     test, judge = dataset.indices("test"), (model.inner or model).target.judge
     scores = {}

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from robustsign.attacks.detectors.boxes import Signs
+from robustsign.attacks.detectors.detector import Detector
+from robustsign.attacks.detectors.signs import SignInFrame
 from robustsign.attacks.harness import Batch, is_within
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.target import decide
@@ -16,6 +19,7 @@ from robustsign.config.attack import AttackSettings
 from robustsign.core.errors import InputError
 from robustsign.data.photos import open_photo
 from robustsign.models.defences import SUFFIX, with_patch_cleanser
+from robustsign.models.detectors import with_classifier
 from robustsign.models.model import Model
 from robustsign.models.opening import Opener, stated_settings
 from robustsign.results.evidence import Example
@@ -50,7 +54,15 @@ def reopen(
         raise InputError(
             f"{source} is not the model that was tested as {name}: its hash differs. Name that one with --model."
         )
+    if read_by := facts.get("classifier"):
+        return with_classifier(model, _reopen_classifier(folder, name, read_by, device, trust), read_by["crop_margin"])
     return with_patch_cleanser(model, facts["patch_cleanser"]) if "patch_cleanser" in facts else model
+
+
+def _reopen_classifier(folder: Path, name: str, facts: Mapping[str, Any], device: torch.device, trust: bool) -> Model:
+    return reopen(
+        folder, f"the classifier of {name}", {"models": {f"the classifier of {name}": facts}}, None, device, trust
+    )
 
 
 def reopen_attack(about: Description, sources: Sequence[str], trust: bool) -> Threat:
@@ -80,17 +92,32 @@ def replay(
     found: dict[str, Replayed] = {}
     for example in examples:
         image, clean = picture(example["file"]), picture(example["clean"])
-        regions = picture(example["region"])[:, 0] > 0 if "region" in example else None
-        around = picture(example["surroundings"]) if "surroundings" in example else None
-        batch = Batch(clean, torch.tensor([example["true_output"]]), [example["image"]], 0, regions, around)
-        parameters = clean.new_tensor([example["parameters"]]) if "parameters" in example else None
         attack = attacks.get(example["condition"])
         budget = attack and replace(attack, severity=example["severity"])
         tally = found.setdefault(example["condition"], Replayed())
-        if image.shape != clean.shape or (budget and not is_within(budget, image, batch, parameters)):
+        if image.shape != clean.shape:
             tally.faults.append(f"{example['file']} is over its budget")
-        elif decide(model(image)).item() == example["true_output"]:
+            continue
+        if model.detector:
+            sign = _sign_in(example, clean, model.detector, bool(budget and budget.on_frames == "sign"))
+            judge, budget, batch = sign.target().judge, budget and budget.for_sign(sign.size), sign.batch(0, 0)
+            image, is_confined = sign.cut(image), torch.equal(sign.pasted(sign.cut(image)), image)
+        else:
+            regions = picture(example["region"])[:, 0] > 0 if "region" in example else None
+            around = picture(example["surroundings"]) if "surroundings" in example else None
+            batch = Batch(clean, torch.tensor([example["true_output"]]), [example["image"]], 0, regions, around)
+            judge, is_confined = model, True
+        parameters = clean.new_tensor([example["parameters"]]) if "parameters" in example else None
+        if budget and not (is_confined and is_within(budget, image, batch, parameters)):
+            tally.faults.append(f"{example['file']} is over its budget")
+        elif decide(judge(image)).item() == example["true_output"]:
             tally.faults.append(f"{example['file']} does not fool the model")
         else:
             tally.confirmed += 1
     return found
+
+
+def _sign_in(example: Example, clean: torch.Tensor, detector: Detector, on_sign: bool) -> SignInFrame:
+    facts = example["frame"]
+    signs = Signs(clean.new_tensor(facts["boxes"]), clean.new_tensor(facts["outputs"]).long(), facts["are_placed"])
+    return SignInFrame.of(detector, clean, signs, example["sign"], on_sign)

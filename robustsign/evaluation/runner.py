@@ -18,6 +18,7 @@ from robustsign.data.surroundings import surroundings
 from robustsign.evaluation.shards import Executor, Shard, Task
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Model
+from robustsign.results.false_alarms import FrameCounts
 from robustsign.results.results import Scope
 from robustsign.threats.keys import key_of
 from robustsign.threats.threat import Threat
@@ -87,6 +88,10 @@ class Runner:
         job = self.job(planned.subject, planned.threat)
         return list(self.store.outcomes(job, planned.images.tolist() if images is None else images, images is not None))
 
+    def frame_counts(self, planned: PlannedFigure) -> FrameCounts | None:
+        """A classifier has no figures for whole frames."""
+        return None
+
     def batch(self, subject: Subject, images: Sequence[int], *threats: Threat) -> Batch:
         """With what these threats use beside the pixels."""
         model, view = subject.model, (images, subject.model.target.size, subject.model.framing)
@@ -112,7 +117,7 @@ class Runner:
         )
 
     def run(self, execute: Executor, figures: Sequence[PlannedFigure]) -> None:
-        for alike in _grouped(figures, lambda figure: figure.threat.sample):
+        for alike in grouped(figures, lambda figure: figure.threat.sample):
             if alike[0].threat.sample.pixels_per_batch:
                 self._run_in_shards(execute, alike)
             else:
@@ -120,7 +125,7 @@ class Runner:
 
     def _run_in_shards(self, execute: Executor, figures: Sequence[PlannedFigure]) -> None:
         # In the order of the data, so that files are read and the store is written front to back.
-        teams = [(self._tasks(team), np.sort(team[0].images)) for team in _grouped(figures, _shared_work)]
+        teams = [(self._tasks(team), np.sort(team[0].images)) for team in grouped(figures, _shared_work)]
         finished = np.concatenate([self.store.finished(task.job, images) for tasks, images in teams for task in tasks])
         with progress(figures[0].threat.sample.title, len(finished), int(finished.sum())) as advance:
             for ids, outcomes in execute(shard for team in teams for shard in self._shards(*team)):
@@ -152,7 +157,7 @@ class Runner:
                 tasks[threat, subject] = Task(
                     self.job(subject, threat), self.subjects.index(subject), threat, tuple(earlier)
                 )
-        return [task for alike in _grouped(tasks.values(), lambda task: task.threat) for task in alike]
+        return [task for alike in grouped(tasks.values(), lambda task: task.threat) for task in alike]
 
     def _shards(self, tasks: Sequence[Task], images: np.ndarray) -> Iterator[Shard]:
         model = self.subjects[tasks[0].model].model
@@ -196,7 +201,7 @@ def _shared_work(figure: PlannedFigure) -> Hashable:
     )
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups: dict[Hashable, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

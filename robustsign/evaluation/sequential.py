@@ -18,7 +18,7 @@ from robustsign.evaluation.assembling import Origins
 from robustsign.evaluation.plan import Plan
 from robustsign.evaluation.runner import PlannedFigure
 from robustsign.results.derived import EVERY_THREAT
-from robustsign.results.requirements import Requirement, read_requirements
+from robustsign.results.requirements import FALSE_ALARMS, Requirement, read_requirements
 from robustsign.results.results import Results
 from robustsign.results.statistics import TAIL, clopper_pearson, effective_size
 from robustsign.results.verdicts import judge
@@ -76,6 +76,8 @@ def _look(figure: PlannedFigure, sizes: list[int], done: int) -> None:
 
 def _out_of_reach(plan: Plan, requirement: Requirement, model: str, images: np.ndarray) -> list[str]:
     """A warning, if these images could not pass the requirement even without a failure."""
+    if requirement.count == FALSE_ALARMS:
+        return []
     labels, threshold = plan.dataset.labels[images], requirement.threshold
     at_random = plan.repeats and not requirement.where and (plan.repeats.shuffled or not plan.settings.attack.first)
     repeats = plan.repeats.per_sign(labels, labels if at_random else None) if plan.repeats else 1

@@ -13,6 +13,7 @@ from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.stickers.scanner import Scanner
 from robustsign.attacks.target import Scorer, decide_all
 from robustsign.core.devices import seed_torch
+from robustsign.evaluation.frame_shards import FrameShard
 from robustsign.models.model import Model
 from robustsign.threats.threat import Measured, Sample, Threat, Tools
 
@@ -41,7 +42,7 @@ class Shard:
 
 
 Finished = tuple[list[int], dict[int, list[Outcome]]]  # images, and their outcomes by job
-Executor = Callable[[Iterable[Shard]], Iterator[Finished]]
+Executor = Callable[[Iterable[Shard | FrameShard]], Iterator[Finished]]
 
 
 class Worker:
@@ -51,10 +52,13 @@ class Worker:
         self.models, self.scanner = models, Scanner()
         self.largest_batch: dict[Sample, int] = {}  # once memory has run out
 
-    def __call__(self, shards: Iterable[Shard]) -> Iterator[Finished]:
+    def __call__(self, shards: Iterable[Shard | FrameShard]) -> Iterator[Finished]:
         for shard in shards:
-            yield from self._work(shard)
-            self.scanner.forget_images()
+            if isinstance(shard, FrameShard):
+                yield from shard.run(self.models[shard.model])
+            else:
+                yield from self._work(shard)
+                self.scanner.forget_images()
 
     def _work(self, shard: Shard) -> Iterator[Finished]:
         images = to_floats(shard.pixels, self.models[shard.tasks[0].model].device)

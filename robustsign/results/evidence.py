@@ -4,6 +4,31 @@ from dataclasses import dataclass, field
 from typing import Any, NotRequired, TypedDict
 
 
+class Found(TypedDict):
+    box: list[float]
+    score: float
+    answer: int  # a row of the class table
+
+
+class FrameFacts(TypedDict):
+    """Of a saved frame. Boxes are left, top, right and bottom, in its pixels."""
+
+    boxes: list[list[float]]  # of its labelled signs
+    outputs: list[int]  # their classes, as the model's outputs
+    are_placed: bool  # false where the data has no boxes
+    found: list[Found]  # by the detector
+
+
+class FalseAlarm(TypedDict):
+    """A clean frame that has some."""
+
+    model: str
+    photo: str  # its name in the data
+    file: str
+    frame: FrameFacts
+    rows: list[int]  # of the false alarms among what was found
+
+
 class Example(TypedDict):
     """One saved failure. Classes are rows of the class table."""
 
@@ -20,6 +45,10 @@ class Example(TypedDict):
     parameters: NotRequired[list[float]]
     region: NotRequired[str]
     surroundings: NotRequired[str]
+    # For a detector, whose files are whole frames.
+    frame: NotRequired[FrameFacts]
+    sign: NotRequired[int]  # which of the frame's
+    close_ups: NotRequired[list[str]]  # of the clean frame, and of any changed one
 
 
 class ExplainedExample(Example):
@@ -75,6 +104,7 @@ Band = TypedDict(
 @dataclass
 class Evidence:
     examples: list[Example] = field(default_factory=list)
+    false_alarms: list[FalseAlarm] = field(default_factory=list)
     samples: dict[str, str] = field(default_factory=dict)  # by threat: a picture of it
     sticker_maps: list[StickerMap] = field(default_factory=list)
     latents: dict[str, Latents] = field(default_factory=dict)  # by model

@@ -22,6 +22,12 @@ class DataFacts(TypedDict):
     notes: list[str]
 
 
+class DetectorFacts(TypedDict):
+    layout: str  # of its outputs
+    score: float
+    nms_overlap: float | None
+
+
 class ModelFacts(TypedDict):
     source: str
     format: str
@@ -36,6 +42,8 @@ class ModelFacts(TypedDict):
     training: NotRequired[dict[str, Any]]  # of ours
     exposure: NotRequired[Exposure]  # what it trained on beside clean images
     parameters: NotRequired[int]
+    detector: NotRequired[DetectorFacts]
+    classifier: NotRequired[dict[str, Any]]  # of the one that reads what the detector finds
     patch_cleanser: NotRequired[int]  # the sticker's side, where the model is wrapped
 
 

@@ -21,6 +21,7 @@ from robustsign.results.approaches import approaches_table, decision_of, results
 from robustsign.results.csv_files import write_csv
 from robustsign.results.evidence import Evidence
 from robustsign.results.facts import RunFacts
+from robustsign.results.false_alarms import FrameCounts
 from robustsign.results.results import AccuracyFigure, Results, Scope
 from robustsign.results.withdrawal import OUTDATED, REPORTS, UNFINISHED_JUNIT, hidden
 from robustsign.threats.description import BOUNDS, Description
@@ -73,6 +74,7 @@ def _write_tables(results: Results, folder: Path) -> None:
         results.row(figure)
         | {"unit": figure.threat.unit, "checks": [asdict(finding) for finding in figure.findings]}
         | {"is_headline": figure.is_headline, "scope": asdict(figure.scope), "early_looks": figure.early_looks}
+        | ({"by_frame": asdict(figure.frames)} if figure.frames else {})
         for figure in results.figures
     ]
     content = {
@@ -174,6 +176,7 @@ def _figure(row: Mapping[str, Any], threat: Description, outcomes: pd.DataFrame)
         is_headline=row["is_headline"],
         scope=_SCOPE.validate_python(row.get("scope", {})),
         early_looks=row.get("early_looks", 0),
+        frames=FrameCounts(**row["by_frame"]) if "by_frame" in row else None,
     )
 
 

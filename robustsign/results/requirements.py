@@ -4,25 +4,38 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from robustsign.config.loading import SettingError, validated
-from robustsign.config.section import Section, Share, as_texts
+from robustsign.config.section import Section, Share, Weight, as_texts
 from robustsign.core.errors import InputError, unknown
 from robustsign.core.text import name_key, read_text, read_toml, with_plain_keys
 from robustsign.data.class_table import ClassTable
 from robustsign.results import where
+from robustsign.results.results import MISSED
 from robustsign.threats.description import Description
 
+FALSE_ALARMS = "false_alarms"
 _Texts = Annotated[list[str], BeforeValidator(as_texts)]
 _Clauses = Annotated[_Texts, AfterValidator(lambda clauses: sorted(" ".join(where.parse(c)) for c in clauses))]
 
 
 class Requirement(Section):
-    """`at_least` bounds the accuracy. `at_most` bounds the share of images that are `read_as` other classes."""
+    """`at_least` bounds the accuracy. `at_most` bounds the share of images that are `read_as` other classes.
+
+    For a detector, `at_most` can instead bound what is named by `count`.
+    """
 
     name: str = ""
     condition: Annotated[str, BeforeValidator(name_key)]
@@ -32,13 +45,24 @@ class Requirement(Section):
     where: _Clauses = []
     at_least: Share | None = None
     read_as: _Texts = []
-    at_most: Share | None = None
+    count: Annotated[Literal["missed", "misread", "false_alarms"], BeforeValidator(name_key)] | None = None
+    at_most: Weight | None = None
     _places: dict[str, str] = PrivateAttr(default_factory=dict)  # by key, its file and line; "" for the header's
+
+    @field_validator("at_most")
+    @classmethod
+    def _is_a_share(cls, limit: float | None, fields: ValidationInfo) -> float | None:
+        if limit is not None and limit > 1 and fields.data.get("count") != FALSE_ALARMS:
+            raise ValueError("should be a share, less than or equal to 1")
+        return limit
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        if (self.at_least is None) == (self.at_most is None) or bool(self.read_as) != (self.at_most is not None):
-            raise ValueError("give either at_least, or read_as together with at_most")
+        subjects, is_upper_limit = bool(self.read_as) + bool(self.count), self.at_most is not None
+        if (self.at_least is not None) == is_upper_limit or subjects != int(is_upper_limit):
+            raise ValueError("give either at_least, or read_as together with at_most, or count together with at_most")
+        if self.count == FALSE_ALARMS and (self.classes or self.where):
+            raise ValueError("false alarms are counted over whole frames, so leave out class and where")
         return self
 
     @property
@@ -50,18 +74,32 @@ class Requirement(Section):
         """Both kinds become one: the share of good images that must be reached."""
         return 1 - (self.at_most or 0) if self.at_least is None else self.at_least
 
+    def answers(self, table: ClassTable) -> tuple[int, ...]:
+        """The wrong answers that it bounds, as rows of the class table. None where any counts."""
+        if self.count == "misread":
+            return tuple(range(len(table.rows)))
+        return (MISSED,) if self.count == "missed" else table.matching(self.read_as)
+
+    def limit(self) -> str:
+        if self.at_most is None:
+            return f"at least {100 * self.threshold:g}% correct"
+        return (
+            f"at most {self.at_most:g} per frame" if self.count == FALSE_ALARMS else f"at most {100 * self.at_most:g}%"
+        )
+
     def subject(self) -> str:
         """The images that it is about and any confusion, in words."""
+        if self.count == FALSE_ALARMS:
+            return "false alarms"
         words = " or ".join(self.classes) or "all signs"
         words += f" where {' and '.join(self.where)}" if self.where else ""
+        words += f" {self.count}" if self.count else ""
         return f"{words} read as {' or '.join(self.read_as)}" if self.read_as else words
 
     def in_words(self) -> str:
         under = "on clean images" if self.condition == "clean" else f"under {self.condition}"
         under += "" if self.severity is None else f" at severity {self.severity}"
-        if self.at_least is not None:
-            return f"{self.subject()} {under}: at least {100 * self.at_least:g}% correct"
-        return f"{self.subject()} {under}: at most {100 * (self.at_most or 0):g}%"
+        return f"{self.subject()} {under}: {self.limit()}"
 
     def threat(self, threats: Mapping[str, Description]) -> Description:
         """A family's name stands for the threat that includes it. Under --decision, stickers and shadows are held."""
@@ -82,10 +120,20 @@ class Requirement(Section):
         return threat
 
     def check(
-        self, models: Sequence[str], table: ClassTable, threats: Mapping[str, Description], properties: pd.DataFrame
+        self,
+        models: Sequence[str],
+        table: ClassTable,
+        threats: Mapping[str, Description],
+        properties: pd.DataFrame,
+        of_detectors: bool = False,
     ) -> None:
         """Raises for a name that the run does not know."""
-        self.threat(threats)
+        threat = self.threat(threats)
+        with self._blamed("count"):
+            if self.count and not of_detectors:
+                raise InputError("count is for detectors. For a classifier, give at_least or read_as.")
+            if self.count == FALSE_ALARMS and threat.kind != "measured":
+                raise InputError(f"False alarms are counted under measured conditions, and {threat.name} is an attack.")
         with self._blamed("model"):
             if self.model is not None and self.model not in models:
                 raise unknown("model", self.model, models)

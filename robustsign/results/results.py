@@ -13,11 +13,13 @@ from robustsign.data.repeats import Repeats
 from robustsign.models.exposure import has_trained_on
 from robustsign.results.evidence import Evidence
 from robustsign.results.facts import RunFacts
-from robustsign.results.statistics import interval
+from robustsign.results.false_alarms import FrameCounts
+from robustsign.results.statistics import TAIL, interval
 from robustsign.threats.description import BOUNDS, Description
 
 Rows = np.ndarray | slice  # picks some of a figure's images
 ALL = slice(None)
+MISSED = -1  # as an answer: none at all, so for a detector no box on the sign
 NO_FAIR_SAMPLE = (-1,)  # as the classes of a scope, it matches no requirement's
 _STANDARD_SEVERITIES = range(1, 6)
 
@@ -47,6 +49,7 @@ class AccuracyFigure:
     is_headline: bool = True  # its threat's one figure in a summary, and no point on a curve
     scope: Scope = field(default_factory=Scope)
     early_looks: int = 0  # where `verify` stopped before the data was spent: how many chances it had to do so
+    frames: FrameCounts | None = None  # for a detector under a measured threat, where the data has boxes
 
     @property
     def condition(self) -> str:
@@ -102,8 +105,18 @@ class Results:
         """Without those that serve a requirement alone."""
         return [figure for figure in self.figures if not figure.scope.label]
 
+    @property
+    def of_detectors(self) -> bool:
+        """A run has either detectors or classifiers."""
+        return any("detector" in facts for facts in self.info["models"].values())
+
     def class_name(self, row: int) -> str:
-        return self.class_table.rows[row].name if row >= 0 else "no answer"
+        if row == MISSED:
+            return "nothing (missed)" if self.of_detectors else "no answer"
+        return self.class_table.rows[row].name
+
+    def false_alarm_interval(self, counts: FrameCounts, tail: float = TAIL) -> tuple[float, float]:
+        return counts.interval(self.repeats.most if self.repeats else 1, tail)
 
     def labels(self, images: np.ndarray) -> np.ndarray:
         return self.images["label"].to_numpy()[_rows_of(images, self.images.index)]
@@ -170,11 +183,24 @@ class Results:
             "status": figure.status,
             "reason": figure.reason,
             "clean_correct": int(self.clean_correct(figure).sum()),
-        }
+        } | (_detector_columns(figure) if self.of_detectors else {})
 
     def to_frame(self) -> pd.DataFrame:
         """The rows of results.csv."""
-        return pd.DataFrame(map(self.row, self.general_figures))
+        table = pd.DataFrame(map(self.row, self.general_figures))
+        return table.astype(dict.fromkeys(("false_alarms", "frames"), "Int64")) if self.of_detectors else table
+
+
+def _detector_columns(figure: AccuracyFigure) -> dict[str, Any]:
+    """An attack changes a frame for each of its signs, so it has no figures for whole frames."""
+    frames, missed = figure.frames, int((~figure.correct & (figure.predicted == MISSED)).sum())
+    return {
+        "missed": missed,
+        "misread": int((~figure.correct).sum()) - missed,
+        "false_alarms": frames and sum(frames.false_alarms),
+        "frames": frames and len(frames.false_alarms),
+        "ap50": frames and frames.ap50,
+    }
 
 
 def _rows_of(images: np.ndarray, index: pd.Index) -> np.ndarray:

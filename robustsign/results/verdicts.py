@@ -9,8 +9,8 @@ import numpy as np
 from robustsign.core.errors import some
 from robustsign.results import where
 from robustsign.results.approaches import decision_of, decisions_in
-from robustsign.results.requirements import Requirement
-from robustsign.results.results import AccuracyFigure, Results, Scope
+from robustsign.results.requirements import FALSE_ALARMS, Requirement
+from robustsign.results.results import MISSED, AccuracyFigure, Results, Scope
 from robustsign.results.statistics import TAIL, clopper_pearson, effective_size, images_to_settle
 
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
@@ -63,14 +63,14 @@ def judge(results: Results, requirements: Sequence[Requirement] | None = None) -
     models, verdicts = [*results.models, *results.info.get("missing_models", [])], []
     titles: Counter[str] = Counter()
     for requirement in requirements:
-        requirement.check(models, results.class_table, results.threats, results.properties)
+        requirement.check(models, results.class_table, results.threats, results.properties, results.of_detectors)
         title = requirement.title
         while titles[title]:
             titles[requirement.title] += 1
             title = f"{requirement.title} ({titles[requirement.title]})"
         titles[title] += 1
         for model in [requirement.model] if requirement.model else models:
-            by_approach = decision_of(results)
+            by_approach = decision_of(results) and requirement.count != FALSE_ALARMS
             verdict = (
                 _on_approaches(results, requirement, model)
                 if by_approach
@@ -91,7 +91,7 @@ def _on_approaches(results: Results, requirement: Requirement, model: str) -> Ve
         for figures in (list(own), [one.at_worst for one in own.values()])
     )
     if found.outcome == PASS and at_worst.outcome != PASS:
-        reason = _NOT_AT_THE_DECISION.format(1 - at_worst.rate if requirement.read_as else at_worst.rate)
+        reason = _NOT_AT_THE_DECISION.format(at_worst.rate if requirement.at_most is None else 1 - at_worst.rate)
         found = replace(found, outcome=INCONCLUSIVE, explanation=reason, more_images_help=at_worst.more_images_help)
     return replace(
         found,
@@ -111,9 +111,7 @@ class _Case:
     def __init__(self, results: Results, requirement: Requirement, model: str) -> None:
         self.results, self.requirement, self.model = results, requirement, model
         self.threat, table = requirement.threat(results.threats), results.class_table
-        self.scope = Scope(
-            table.matching(requirement.classes), tuple(requirement.where), table.matching(requirement.read_as)
-        )
+        self.scope = Scope(table.matching(requirement.classes), tuple(requirement.where), requirement.answers(table))
         self.severity = self.threat.default_for(model) if requirement.severity is None else requirement.severity
         self.family = [
             figure
@@ -123,6 +121,8 @@ class _Case:
 
     def verdict(self) -> Verdict:
         usable = [figure for figure in self.family if self._covers(figure.scope) and self._chosen(figure).any()]
+        if usable and self.requirement.count == FALSE_ALARMS:
+            return self._by_false_alarms(max(usable, key=self._merit))
         proofs, others = ([f for f in usable if (f.bound == "lower") is is_proof] for is_proof in (True, False))
         verdicts = [self._by(max(figures, key=self._merit)) for figures in (proofs, others) if figures]
         if verdicts:
@@ -205,6 +205,26 @@ class _Case:
         rate, ends = (1 - good.mean(), (1 - high, 1 - low)) if self.scope.read_as else (good.mean(), (low, high))
         return replace(found, figure=figure, rate=float(rate), interval=ends, n=len(good), failures=failures)
 
+    def _by_false_alarms(self, figure: AccuracyFigure) -> Verdict:
+        """Its rate is no share of the figure's signs, so the explanation holds the numbers."""
+        if not (frames := figure.frames):
+            return self._open("The data has no boxes, so false alarms cannot be told from signs.")
+        low, high = self.results.false_alarm_interval(frames, TAIL / max(1, figure.early_looks))
+        limit, count = self.requirement.at_most or 0, len(frames.false_alarms)
+        found = f"Found {frames.per_frame:.3g} per frame ({low:.3g}–{high:.3g}), "
+        found += f"{sum(frames.false_alarms):,} in {count:,} frames."
+        if low > limit:
+            verdict = Verdict(self.requirement, self.model, FAIL, f"The whole interval misses the threshold. {found}")
+        elif self.results.outdated:
+            verdict = self._open(_OUTDATED)
+        elif high > limit:
+            verdict = replace(self._open(f"The interval spans the threshold. {found}"), more_images_help=True)
+        else:
+            verdict = Verdict(
+                self.requirement, self.model, PASS, f"{_WHY_PASSED['measured']} {found}{self._assumptions()}"
+            )
+        return replace(verdict, rate=frames.per_frame, interval=(low, high), n=count)
+
     def _obstacle(self, figure: AccuracyFigure, images: np.ndarray) -> str:
         """Why this figure cannot pass, whatever its accuracy."""
         table, tested = self.results.class_table, set(self.results.labels(images).tolist())
@@ -212,6 +232,8 @@ class _Case:
             return _OUTDATED
         if not self._is_named(figure):
             return f"{self.threat.name} did not run. The weaker {figure.condition} could fail it, but not pass it."
+        if self.scope.read_as not in ((), (MISSED,)) and len(table.rows_of_outputs(self.model)) == 1:
+            return "The model has one class, so it reads no sign, rightly or wrongly."
         if figure.status != "ok":
             return f"The figure is unreliable, so it cannot pass: {figure.reason}."
         if self.threat.unit and not self.severity and self.requirement.severity is None:

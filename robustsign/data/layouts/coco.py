@@ -2,7 +2,7 @@
 
 import json
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from robustsign.core.errors import InputError
 from robustsign.core.text import is_lfs_pointer, name_key, read_text
@@ -22,7 +22,21 @@ def find(source: Source) -> Listing | None:
     entries = [entry for path in files for entry in located(path, _read(path), frames.home)]
     listing = frames.listing("COCO boxes", [entry for entry in entries if entry.box])
     listing.unusable += [f"{entry.path} has a box around a crowd of signs" for entry in entries if not entry.box]
+    # Several files may share a folder of images, so only those that a file lists are known to hold no sign.
+    labelled = {entry.path for entry in entries}
+    listed = {PureWindowsPath(name).name: _split_of(path) for path in files for name in _file_names(path)}
+    unboxed = (image for image in listing.unlabelled if image not in labelled and Path(image).name in listed)
+    by_folder = {entry.path: entry.split for entry in listing.empty_frames}
+    listing.empty_frames = [Entry(i, "", listed[Path(i).name] or by_folder[i]) for i in unboxed if i in by_folder]
     return listing
+
+
+def _split_of(path: Path) -> str | None:
+    return next(filter(None, map(split_named, re.findall("[a-z]+", path.stem.lower()))), None)
+
+
+def _file_names(path: Path) -> list[str]:
+    return [str(image.get("file_name")) for image in json.loads(read_text(path))["images"]]
 
 
 def _may_be_coco(path: Path) -> bool:
@@ -34,8 +48,7 @@ def _read(path: Path) -> list[Entry]:
     """A crowd gets no box. globox's reader of whole files knows neither crowds nor byte-order marks."""
     from globox import BoundingBox, BoxFormat
 
-    split = next(filter(None, map(split_named, re.findall("[a-z]+", path.stem.lower()))), None)
-    text, entries = read_text(path), []
+    text, split, entries = read_text(path), _split_of(path), []
     try:
         content = json.loads(text)
         names = {category["id"]: str(category["name"]) for category in content["categories"]}

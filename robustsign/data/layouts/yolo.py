@@ -44,7 +44,9 @@ def find(source: Source) -> Listing | None:
         splits = [split for split, place in places if Path(entry.path).is_relative_to(place)]
         in_splits += [replace(entry, split=split) for split in splits] or [entry]
     lists = {place: split for split, place in places if place.is_file()}
-    listing = frames.listing("YOLO boxes", frames.with_splits(in_splits, lists), () if _are_ids(names) else names)
+    listing = frames.listing(
+        "YOLO boxes", frames.with_splits(in_splits, lists), () if _are_ids(names) else names, lists
+    )
     folders = sorted({path.parent for path in files.values()})
     orphans = sorted({path for folder in folders for path in folder.glob("[!.]*.txt")} - set(files.values()))
     listing.unusable += [f"{path} has boxes but no image" for path in orphans if _may_be_yolo(path)]

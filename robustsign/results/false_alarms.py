@@ -1,0 +1,38 @@
+"""A detector's false alarms for each frame, with an interval that allows for their coming in bursts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from robustsign.results.statistics import TAIL
+
+_BURST = 2  # false alarms in each frame of the group that is added to the evidence
+
+
+@dataclass(frozen=True)
+class FrameCounts:
+    """What a measured figure of a detector says of whole frames."""
+
+    false_alarms: list[int]  # in each frame
+    groups: list[int]  # of the frames: those that show one physical sign share a number
+    ap50: float
+
+    @property
+    def per_frame(self) -> float:
+        return float(np.mean(self.false_alarms))
+
+    def interval(self, repeats: float = 1, tail: float = TAIL) -> tuple[float, float]:
+        """Of the mean for a frame: Garwood's for a Poisson count, after dividing by the dispersion between groups.
+
+        A few false alarms cannot show whether they come in bursts, so one burst is assumed beside them.
+        `repeats` frames may show one scene unknown to the groups, and are taken to be alike.
+        """
+        counts = np.array(self.false_alarms)
+        _, index, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
+        burst = _BURST * (sizes**2).sum() / len(counts)
+        spread = (np.bincount(index, counts - counts.mean()) ** 2).sum() * len(sizes) / max(1, len(sizes) - 1)
+        dispersion = repeats * max(1, (spread + burst**2) / (counts.sum() + burst))
+        events, frames = counts.sum() / dispersion, len(counts) / dispersion
+        low = special.gammaincinv(events, tail) if events else 0
+        return float(low / frames), float(special.gammaincinv(events + 1, 1 - tail) / frames)

@@ -18,9 +18,10 @@ from robustsign.core import storage
 from robustsign.data.sheets import png
 from robustsign.evaluation import rejection
 from robustsign.evaluation.runner import PlannedFigure, Runner, Subject
+from robustsign.evaluation.strips import rows_of_strip, side_by_side
 from robustsign.models import defences
 from robustsign.models.model import Model
-from robustsign.results.evidence import Example, ExplainedExample
+from robustsign.results.evidence import Example, ExplainedExample, Strip
 from robustsign.results.files import stored_evidence
 from robustsign.results.results import AccuracyFigure, Results
 from robustsign.results.verdicts import FAIL, Verdict, judge
@@ -67,6 +68,8 @@ class Collector:
         self._save_sample(figure, caused)
         self._save_maps(figure, subject)
         self._save_exports(planned)
+        if subject.approaches and figure.bound != "lower":
+            self._save_strip(figure, subject)
         if rejection.applies(self.results, figure, subject):
             self.results.evidence.rejection += rejection.curve(self.results, self.runner, figure, planned)
         if threat == CLEAN and subject.model.inner:
@@ -213,6 +216,16 @@ class Collector:
             self.results.evidence.samples[figure.condition] = self._keep(
                 sample, "pictures", "threats", figure.condition
             )
+
+    def _save_strip(self, figure: AccuracyFigure, subject: Subject) -> None:
+        rows = rows_of_strip(self.results, figure)
+        images = figure.images[rows].tolist()
+        clean = to_bytes(self.runner.batch(subject, images).images)
+        frames = [own if own is not None else clean[row] for row, own in enumerate(self._changed(figure, rows))]
+        path = self._keep(side_by_side(frames), "pictures", self._folder(subject), f"approach-{figure.condition}")
+        self.results.evidence.strips.append(
+            Strip(model=figure.model, condition=figure.condition, images=images, file=path)
+        )
 
     def _save_maps(self, figure: AccuracyFigure, subject: Subject) -> None:
         by_class: dict[int, dict[int, np.ndarray]] = {}

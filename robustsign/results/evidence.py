@@ -71,6 +71,15 @@ class StickerMap(TypedDict):
     clean: str
 
 
+class Strip(TypedDict):
+    """One approach as a threat left it."""
+
+    model: str
+    condition: str
+    images: list[int]
+    file: str  # their pictures side by side
+
+
 class RejectionPoint(TypedDict):
     model: str
     condition: str
@@ -107,6 +116,7 @@ class Evidence:
     false_alarms: list[FalseAlarm] = field(default_factory=list)
     samples: dict[str, str] = field(default_factory=dict)  # by threat: a picture of it
     sticker_maps: list[StickerMap] = field(default_factory=list)
+    strips: list[Strip] = field(default_factory=list)
     latents: dict[str, Latents] = field(default_factory=dict)  # by model
     patch_cleanser: dict[str, dict[str, Any]] = field(default_factory=dict)  # by model: what the wrapper costs
     # The rows of the CSV files of these names.

@@ -78,10 +78,10 @@ class ReadAs(Goal):
     outputs: tuple[int, ...]
 
     def is_met(self, answers: Tensor, labels: Tensor) -> Tensor:
-        return torch.isin(answers, labels.new_tensor(self.outputs)) & (answers != labels)
+        return torch.isin(answers, self._outputs_beside(labels)) & (answers != labels)
 
     def is_possible(self, labels: Tensor) -> Tensor:
-        return (labels[:, None] != labels.new_tensor(self.outputs)).any(1)
+        return (labels[:, None] != self._outputs_beside(labels)).any(1)
 
     def wanted_scores(self, scores: Tensor, labels: Tensor) -> Tensor:
         return scores.masked_fill(~self._wanted(scores, labels), -torch.inf)
@@ -96,6 +96,9 @@ class ReadAs(Goal):
 
     def cross_entropy(self, scores: Tensor, labels: Tensor) -> Tensor:
         return self.wanted_scores(scores.log_softmax(1), labels).logsumexp(1)
+
+    def _outputs_beside(self, labels: Tensor) -> Tensor:
+        return torch.tensor(self.outputs).to(labels.device, non_blocking=True)  # or a GPU waits at every step
 
     def _wanted(self, scores: Tensor, labels: Tensor) -> Tensor:
         return self.is_met(torch.arange(scores.shape[1], device=scores.device), labels[:, None])

@@ -220,12 +220,16 @@ class Collector:
     def _save_strip(self, figure: AccuracyFigure, subject: Subject) -> None:
         rows = rows_of_strip(self.results, figure)
         images = figure.images[rows].tolist()
-        clean = to_bytes(self.runner.batch(subject, images).images)
-        frames = [own if own is not None else clean[row] for row, own in enumerate(self._changed(figure, rows))]
+        frames = self._views(figure, rows)
         path = self._keep(side_by_side(frames), "pictures", self._folder(subject), f"approach-{figure.condition}")
         self.results.evidence.strips.append(
             Strip(model=figure.model, condition=figure.condition, images=images, file=path)
         )
+
+    def _views(self, figure: AccuracyFigure, rows: np.ndarray) -> list[np.ndarray]:
+        """The signs as the threat left them, changed or not."""
+        clean = to_bytes(self.runner.batch(self.origins[figure].subject, figure.images[rows].tolist()).images)
+        return [own if own is not None else clean[row] for row, own in enumerate(self._changed(figure, rows))]
 
     def _save_maps(self, figure: AccuracyFigure, subject: Subject) -> None:
         by_class: dict[int, dict[int, np.ndarray]] = {}

@@ -38,6 +38,8 @@ class FrameCollector(Collector):
         self._save_sample(figure, np.arange(len(figure.images)) if is_measured else caused)
         if planned.threat == CLEAN and figure.frames:
             self._save_false_alarms(planned)
+        if planned.subject.approaches:
+            self._save_strip(figure, planned.subject)
 
     def _pixels_of(self, planned: PlannedFigure) -> int:
         return prod(self.runner.frame(planned.subject, self._scene(planned.images[0])).pixels.shape[:2])
@@ -110,14 +112,20 @@ class FrameCollector(Collector):
     def _save_sample(self, figure: AccuracyFigure, caused: np.ndarray) -> None:
         """A close-up of the largest of the signs."""
         if figure.condition not in self.results.evidence.samples and len(caused):
-            planned, images = self.origins[figure], figure.images[caused]
-            image = int(images[self.results.properties.width.loc[images].argmax()])
-            scene, changed = self._scene(image), self._changed_frame(planned, image)
-            frame = self.runner.frame(planned.subject, scene)
-            sample = _close_up(frame.pixels if changed is None else changed, frame.boxes[scene.signs.index(image)])
+            largest = self.results.properties.width.loc[figure.images[caused]].argmax()
+            (sample,) = self._views(figure, caused[[largest]])
             self.results.evidence.samples[figure.condition] = self._keep(
                 sample, "pictures", "threats", figure.condition
             )
+
+    def _views(self, figure: AccuracyFigure, rows: np.ndarray) -> list[np.ndarray]:
+        planned, views = self.origins[figure], []
+        for image in figure.images[rows].tolist():
+            scene, changed = self._scene(image), self._changed_frame(planned, image)
+            frame, is_measured = self.runner.frame(planned.subject, scene), isinstance(planned.threat, Measured)
+            boxes = self.runner.frame_details(planned, scene)["signs"] if is_measured else frame.boxes
+            views.append(_close_up(frame.pixels if changed is None else changed, boxes[scene.signs.index(image)]))
+        return views
 
     def _save_false_alarms(self, planned: PlannedFigure) -> None:
         """The clean frames that have most, and first those without any sign."""

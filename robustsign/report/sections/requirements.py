@@ -52,17 +52,13 @@ def _demand(report: Report, verdict: Verdict) -> str:
     requirement = verdict.requirement
     threat = requirement.threat(report.results.threats)
     severity = threat.default_for(verdict.model) if requirement.severity is None else requirement.severity
-    if requirement.at_most is None:
-        limit = f"at least {100 * requirement.threshold:g}% correct"
-    else:
-        limit = f"at most {100 * requirement.at_most:g}%"
-    return f"{report.title(threat.name, severity)}; {requirement.subject()}: {limit}"
+    return f"{report.title(threat.name, severity)}; {requirement.subject()}: {requirement.limit()}"
 
 
 def _found(verdict: Verdict) -> str:
     if not verdict.figure:
         return ""
-    if verdict.requirement.read_as:  # a bound on the accuracy is the opposite bound on a confusion
+    if verdict.requirement.at_most is not None:  # a bound on the accuracy is the opposite bound on a confusion
         bound = {"upper": "lower", "lower": "upper"}.get(verdict.figure.bound, "measured")
-        return f"{bounded(verdict.rate, bound)} read that way"
+        return f"{bounded(verdict.rate, bound)} {verdict.requirement.count or 'read that way'}"
     return f"{bounded(verdict.rate, verdict.figure.bound)} correct"

@@ -91,7 +91,7 @@ class AttackSettings(RoadSettings):
         int | str | None,
         BeforeValidator(_pixels_or_percent),
         Flag("SIDE", "A sticker's side, in the model's pixels or as in 15% (default: 5; above 64 px, 5/32 of a side)"),
-    ] = 5
+    ] = None
     sticker_cm: Annotated[int, Flag("N", "Its side on the sign, for sticker_3d")] = Field(default=15, ge=0, le=300)
     sticker_fill: Annotated[Names, Flag("A,B", "Its colours")] = Field(default=["black", "white"], min_length=1)
     sticker_image: Annotated[str | None, Flag("FILE", "A picture to use in place of the fills")] = None

@@ -15,7 +15,7 @@ from robustsign.attacks.certificates.patch_cleanser import PatchCleanser
 from robustsign.attacks.harness import Batch, LinfBudget, Outcome, StickerBudget, Trial
 from robustsign.attacks.stickers import search
 from robustsign.attacks.target import Scorer
-from robustsign.config.attack import AttackSettings
+from robustsign.config.attack import USUAL_SIDE, USUAL_STICKER, AttackSettings, scaled_side
 from robustsign.core import storage
 from robustsign.core.errors import InputError
 from robustsign.data.photos import open_photo
@@ -27,6 +27,7 @@ from robustsign.threats.threat import Request, Sample, Threat, Tools, with_curve
 from robustsign.training.perturbations import with_masks, with_sticker
 
 _CURVE_SIDES = (1, 3, 5, 7, 9)
+_LEAST_AREA = 1 / 256  # of the image. The default sticker covers six times as much at 32 px, and 1.6 times at 64 px
 _described = partial(Description, unit="pixels a side", family="sticker", settings=("sticker_fill", "sticker_region"))
 
 
@@ -46,12 +47,29 @@ class AnySticker(Threat):
         return replace(super().described(request), content=storage.file_digest(Path(picture)) if picture else "")
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:
-        side, model = request.settings.sticker_size if severity is None else severity, request.model
-        if model and side > min(model.target.size):
+        side = request.settings.sticker_side(request.size) if severity is None else severity
+        if request.model and side > min(request.size):
             raise InputError(
-                f"--sticker-size {side} is larger than the {min(model.target.size)} px input of {model.name}."
+                f"--sticker-size {side} is larger than the {min(request.size)} px input of {request.model.name}."
             )
         return replace(self, severity=side, on_sign=request.settings.sticker_region == "sign")
+
+    def notes(self, request: Request) -> list[str]:
+        size, given = request.size, request.settings.sticker_size
+        side = request.settings.sticker_side(size)
+        if self.severity != side or isinstance(given, int) or (given is None and side == USUAL_STICKER):
+            return []
+        share = given or f"by default {USUAL_STICKER}/{USUAL_SIDE}"
+        return [f"At {size[0]}×{size[1]} pixels, a sticker's side is {side} pixels: {share} of the image's side."]
+
+    def warnings(self, request: Request) -> list[str]:
+        height, width = request.size
+        if not 0 < (area := self.severity**2 / (height * width)) < _LEAST_AREA:
+            return []
+        return [
+            f"A sticker of {self.severity}×{self.severity} pixels covers only {100 * area:.2g}% of a {height}×{width} "
+            "image, which is too small to matter: surviving it shows little. --sticker-size 15% covers about 2%."
+        ]
 
     @property
     def needs_regions(self) -> bool:
@@ -82,12 +100,14 @@ class Sticker(AnySticker):
         mapped = request.order[: settings.map_images * (5 if request.is_audit else 1)]
         return replace(sticker, patches=_patches(settings, sticker.severity), mapped=tuple(map(int, mapped)))
 
-    def search(self, trial: Trial, tools: Tools) -> None:
-        patches = {
+    def patch_tensors(self) -> dict[str, Tensor]:
+        return {
             name: torch.tensor(list(pixels)).view(self.severity, self.severity, 3).permute(2, 0, 1) / 255
             for name, pixels in self.patches
         }
-        search.exhaustive(trial, tools.scanner, patches, self.mapped)
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        search.exhaustive(trial, tools.scanner, self.patch_tensors(), self.mapped)
 
 
 @dataclass(frozen=True)
@@ -108,8 +128,10 @@ class OptimisedSticker(AnySticker):
         return replace(sticker, positions=6, restarts=4) if request.is_audit else sticker
 
     def planned(self, request: Request) -> list[Threat]:
-        sides = _CURVE_SIDES if request.is_audit and request.settings.curves else ()
-        fitting = [side for side in sides if not request.model or side <= min(request.model.target.size)]
+        sides: Sequence[int] = _CURVE_SIDES if request.is_audit and request.settings.curves else ()
+        if not isinstance(request.settings.sticker_size, int):  # a side in pixels keeps the curve in pixels too
+            sides = tuple(scaled_side(side, request.size) for side in sides)
+        fitting = [side for side in sides if side <= min(request.size)]
         return with_curve(self.set_up(request), [_CURVE.set_up(request, side) for side in fitting])
 
     def search(self, trial: Trial, tools: Tools) -> None:
@@ -146,11 +168,12 @@ class Certificate(AnySticker):
     sample = Sample("Certificates", "linf_images", 2**12)  # small batches, as each image takes thousands of passes
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:
-        return replace(self, severity=request.settings.sticker_size)  # the masks are laid out for this one side
+        """The masks are laid out for the run's one side, whatever `severity` asks for."""
+        return replace(self, severity=request.settings.sticker_side(request.size))
 
     def model_for(self, model: Model, settings: AttackSettings) -> Model:
         """The certificate is the wrapped model's, so the bare one must not seem to have it."""
-        return with_patch_cleanser(model, settings.sticker_size)
+        return with_patch_cleanser(model, settings.sticker_side(model.target.size))
 
     def training_views(self, model: Scorer, batch: Batch) -> Tensor:
         return with_masks(model, batch.images, batch.labels, self.severity)

@@ -65,7 +65,7 @@ def load_model(
     *,
     trust: bool = False,
     device: str = "auto",
-    sticker_size: int = 5,
+    sticker_size: int | str | None = None,
     **preprocessing: Any,
 ) -> Model:
     """Open a saved model's folder or a user's file, or wrap an `nn.Module` or a function on arrays.
@@ -74,7 +74,8 @@ def load_model(
     A path that ends in +patchcleanser gives the model wrapped against stickers of `sticker_size`.
     """
     settings = validated(ModelSettings, _plain(preprocessing), "argument")
-    return Opener(settings, choose_device(str(device)), trust, None, sticker_size).open(path)
+    stickers = validated(AttackSettings, {"sticker_size": sticker_size}, "argument")
+    return Opener(settings, choose_device(str(device)), trust, None, stickers.sticker_size).open(path)
 
 
 def evaluate(

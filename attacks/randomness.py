@@ -22,11 +22,14 @@ def draw(rngs: Generators, sample: Callable[[np.random.Generator], np.ndarray | 
     return torch.from_numpy(np.stack([sample(rng) for rng in rngs])).to(like)
 
 
-def draw_ranks(rngs: Generators, shape: Sequence[int], device: torch.device) -> Tensor:
+def ranks(rng: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
     """Whole numbers under RANKS. Cutting raw words in four is ten times faster than NumPy's distributions."""
     count = prod(shape)
-    words = np.stack([rng.bit_generator.random_raw(-(-count // 4)) for rng in rngs])
-    return torch.from_numpy(words.view(np.uint16)[:, :count]).to(device).int().view(-1, *shape)
+    return rng.bit_generator.random_raw(-(-count // 4)).view(np.uint16)[:count].reshape(shape)
+
+
+def draw_ranks(rngs: Generators, shape: Sequence[int], device: torch.device) -> Tensor:
+    return torch.from_numpy(np.stack([ranks(rng, shape) for rng in rngs])).to(device).int()
 
 
 def draw_uniform(rngs: Generators, shape: Sequence[int], like: Tensor) -> Tensor:

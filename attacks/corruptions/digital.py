@@ -1,71 +1,85 @@
 """Faults of exposure, geometry and compression."""
 
+from functools import lru_cache
 from io import BytesIO
 
 import numpy as np
-import torch
+from numpy.random import Generator
 from PIL import Image
-from torch import Tensor
-from torch.nn.functional import grid_sample
 
-from robustsign.attacks.corruptions.filters import gaussian_matrix, separable
-from robustsign.attacks.pixels import to_bytes, to_floats
-from robustsign.attacks.randomness import Generators, draw, draw_uniform
+from robustsign.attacks.corruptions.blur import gaussian
+from robustsign.attacks.corruptions.grids import Size, as_grains, cell_size, centres, resampled
+from robustsign.attacks.corruptions.kernels import MIRROR, REFLECT, merge_levels, split_channels, warped
+from robustsign.attacks.corruptions.noise import uniform
+
+_ANCHORS = np.array([[1, 1], [1, -1], [-1, -1]])
 
 
-def brightness(images: Tensor, rngs: Generators, gain: float) -> Tensor:
+def brightness(image: np.ndarray, rng: Generator, grid: Size, gain: float) -> np.ndarray:
     """Raising HSV's value scales the three channels alike; black has no hue and turns grey."""
-    value = images.amax(1, keepdim=True)
-    return torch.where(value > 0, images * ((value + gain).clamp(max=1) / value), gain)
+    value = image.max(0)
+    is_black = value == 0
+    result = image * (np.minimum(value + gain, 1) / np.maximum(value, 1e-30))
+    if is_black.any():
+        result[:, is_black] = gain
+    return result
 
 
-def contrast(images: Tensor, rngs: Generators, factor: float) -> Tensor:
-    return images.mean((2, 3), keepdim=True).lerp(images, factor)
+def contrast(image: np.ndarray, rng: Generator, grid: Size, factor: float) -> np.ndarray:
+    return factor * image + (1 - factor) * image.mean((1, 2), keepdims=True)
 
 
-def elastic_transform(images: Tensor, rngs: Generators, amplitude: float, sigma: float, jitter: float) -> Tensor:
+def elastic_transform(
+    image: np.ndarray, rng: Generator, grid: Size, amplitude: float, sigma: float, jitter: float
+) -> np.ndarray:
     """An affine warp, then a smooth random displacement. All three constants are shares of the side."""
-    height, width = images.shape[2:]
-    size = images.new_tensor([width, height])
-    grid = torch.stack(torch.meshgrid(torch.arange(width), torch.arange(height), indexing="xy"), -1).to(images)
+    size, (height, width) = image.shape[1:], grid
+    cell = np.array(cell_size(size, grid)[::-1], np.float32)[:, None, None]
     if jitter:
-        side = min(height, width)
-        anchors = size // 2 + side // 3 * images.new_tensor([[1, 1], [1, -1], [-1, -1]])
-        moved = anchors + jitter * side * draw(rngs, lambda rng: rng.uniform(-1, 1, (3, 2)), images)
-        back = torch.linalg.solve(_homogeneous(moved), anchors.expand_as(moved))
-        origins = _homogeneous(grid) @ back[:, None]
-        images = grid_sample(images, 2 * origins / (size - 1) - 1, padding_mode="reflection", align_corners=True)
-    noise = draw_uniform(rngs, (2, height, width), images)
-    field = separable(noise, *(gaussian_matrix(n, sigma * n, "reflect", 3) for n in (height, width)))
-    origins = grid + amplitude * height * field.permute(0, 2, 3, 1)
-    return grid_sample(images, (2 * origins + 1) / size - 1, padding_mode="reflection", align_corners=False)
+        image = warped(image, cell * _affine_shifts(rng, size, grid, jitter), MIRROR)
+    field = gaussian(uniform(rng, (2, *grid)), (sigma * height, sigma * width), border=REFLECT, truncate=3)
+    return warped(image, resampled(amplitude * height * cell * field, size), REFLECT)
 
 
-def _homogeneous(points: Tensor) -> Tensor:
-    return torch.nn.functional.pad(points, (0, 1), value=1)
+def _affine_shifts(rng: Generator, size: Size, grid: Size, jitter: float) -> np.ndarray:
+    """For each pixel, in cells: the warp that moves three points around the centre at random."""
+    anchors = np.array(grid[::-1]) // 2 + min(grid) // 3 * _ANCHORS
+    moved = anchors + jitter * min(grid) * rng.uniform(-1, 1, (3, 2))
+    per_x, per_y, constant = np.linalg.solve(np.column_stack([moved, np.ones(3)]), anchors - moved)[..., None, None]
+    y, x = map(centres, size, grid)
+    return (per_x * x + (per_y * y[:, None] + constant)).astype(np.float32)
 
 
-def pixelate(images: Tensor, rngs: Generators, scale: float) -> Tensor:
-    """Defined by Pillow's integer arithmetic. It resizes one axis at a time, so all images can share a picture."""
-    pixels = to_bytes(images)
-    for _ in range(2):
-        count, rows, length, _ = pixels.shape
-        narrow = Image.fromarray(pixels.reshape(-1, length, 3)).resize(
-            (max(1, int(length * scale)), count * rows), Image.Resampling.BOX
-        )
-        pixels = np.asarray(narrow).reshape(count, rows, -1, 3).swapaxes(1, 2)
-    small = to_floats(pixels.copy(), images.device).contiguous()
-    return separable(small, *map(_nearest_matrix, small.shape[2:], images.shape[2:]))
+def pixelate(image: np.ndarray, rng: Generator, grid: Size, scale: float) -> np.ndarray:
+    """Defined by Pillow's integer arithmetic."""
+    height, width = (max(1, int(side * scale)) for side in grid)
+    small = planes_of(np.asarray(_picture_of(resampled(image, grid)).resize((width, height), Image.Resampling.BOX)))
+    return as_grains(small.take(_nearest(width, grid[1]), 2).take(_nearest(height, grid[0]), 1), image.shape[1:])
 
 
-def _nearest_matrix(length: int, new_length: int) -> np.ndarray:
-    identity = Image.fromarray(np.eye(length, dtype=np.float32))
-    return np.array(identity.resize((length, new_length), Image.Resampling.NEAREST))
+@lru_cache(maxsize=32)
+def _nearest(length: int, new_length: int) -> np.ndarray:
+    """The pixels of a line that Pillow picks to enlarge it."""
+    numbered = Image.fromarray(np.arange(length, dtype=np.int32)[None])
+    return np.array(numbered.resize((new_length, 1), Image.Resampling.NEAREST), np.intp)[0]
 
 
-def jpeg_compression(images: Tensor, rngs: Generators, quality: int) -> Tensor:
-    pixels = to_bytes(images)
-    for image in pixels:
-        Image.fromarray(image).save(file := BytesIO(), "JPEG", quality=quality)
-        image[:] = np.asarray(Image.open(file, formats=["JPEG"]))
-    return to_floats(pixels, images.device)
+def jpeg_compression(image: np.ndarray, rng: Generator, grid: Size, quality: int) -> np.ndarray:
+    """A block is eight cells wide, and holds nothing finer than a cell."""
+    picture = _picture_of(resampled(image, grid))
+    picture.save(file := BytesIO(), "JPEG", quality=quality)
+    decoded = Image.frombytes("RGB", picture.size, file.getvalue(), "jpeg", "RGB", "")  # quicker than `open`
+    return resampled(planes_of(np.asarray(decoded)), image.shape[1:])
+
+
+def _picture_of(planes: np.ndarray) -> Image.Image:
+    pixels = np.empty((*planes.shape[1:], 3), np.uint8)
+    merge_levels(planes, pixels, np.float32(1))
+    return Image.frombytes("RGB", (planes.shape[2], planes.shape[1]), pixels.data)
+
+
+def planes_of(pixels: np.ndarray) -> np.ndarray:
+    """From H×W×3 bytes."""
+    planes = np.empty((3, *pixels.shape[:2]), np.float32)
+    split_channels(np.divide(pixels, 255, dtype=np.float32), planes)
+    return planes

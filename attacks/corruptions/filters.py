@@ -1,4 +1,4 @@
-"""Linear image filters. Those that act on rows and columns apart are two matrix products."""
+"""Linear filters for batches on any device. Those that act on rows and columns apart are two matrix products."""
 
 from functools import lru_cache
 from math import ceil
@@ -18,24 +18,6 @@ def separable(images: Tensor, rows: np.ndarray, columns: np.ndarray) -> Tensor:
 @lru_cache(maxsize=64)
 def gaussian_matrix(length: int, sigma: float, border: str = "nearest", truncate: float = 4) -> np.ndarray:
     return ndimage.gaussian_filter(np.eye(length), (sigma, 0), mode=border, truncate=truncate)
-
-
-@lru_cache(maxsize=256)
-def zoom_matrix(length: int, factor: float) -> np.ndarray:
-    """Enlarges the middle of a line. The result can be a little longer than the line."""
-    kept = ceil(length / factor)
-    middle = np.eye(length)[(length - kept) // 2 :][:kept]
-    return ndimage.zoom(middle, (factor, 1), order=1, mode="nearest")
-
-
-def mirrored(images: Tensor, width: int) -> Tensor:
-    """Pads by reflection. torch is the faster, but only NumPy can reflect further than the image is wide."""
-    if width < min(images.shape[2:]):
-        return torch.nn.functional.pad(images, (width,) * 4, "reflect")
-    for axis in (2, 3):
-        index = np.pad(np.arange(images.shape[axis]), width, "reflect")
-        images = images.index_select(axis, torch.from_numpy(index).to(images.device))
-    return images
 
 
 def streak(images: Tensor, degrees: Tensor, radius: int, sigma: float) -> Tensor:

@@ -1,37 +1,73 @@
-"""Sensor noise."""
+"""Sensor noise. The pixels of one cell of the grid share a draw, as coarse grain."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.random import Generator
+from scipy import special
 
-from robustsign.attacks.pixels import to_levels
-from robustsign.attacks.randomness import Generators, draw_normal, draw_ranks, draw_uniform
+from robustsign.attacks.corruptions.grids import Size, as_grains
+from robustsign.attacks.corruptions.kernels import compiled, level
+from robustsign.attacks.randomness import RANKS, ranks
 
 _QUANTILES = 4096
 
 
-def gaussian_noise(images: Tensor, rngs: Generators, sigma: float) -> Tensor:
-    return images.add(draw_normal(rngs, images.shape[1:], images), alpha=sigma)
+def uniform(rng: Generator, shape: Size) -> np.ndarray:
+    """Between -1 and 1."""
+    return ranks(rng, shape).astype(np.float32) * (2 / RANKS) - (1 - 1 / RANKS)
 
 
-def shot_noise(images: Tensor, rngs: Generators, photons: float) -> Tensor:
+def normal(rng: Generator, shape: Size) -> np.ndarray:
+    return _looked_up(_normal_quantiles(), ranks(rng, shape).ravel()).reshape(shape)
+
+
+@compiled
+def _looked_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`table[indices]`, without NumPy's checks and its copy of the indices."""
+    result = np.empty(len(indices), np.float32)
+    for i in range(len(indices)):
+        result[i] = table[indices[i]]
+    return result
+
+
+@cache
+def _normal_quantiles() -> np.ndarray:
+    return special.ndtri((np.arange(RANKS) + 0.5) / RANKS).astype(np.float32)
+
+
+def gaussian_noise(image: np.ndarray, rng: Generator, grid: Size, sigma: float) -> np.ndarray:
+    return image + as_grains(sigma * normal(rng, (3, *grid)), image.shape[1:])
+
+
+def shot_noise(image: np.ndarray, rng: Generator, grid: Size, photons: float) -> np.ndarray:
     """Pixels have only 256 rates, so Poisson counts are looked up, several times faster than drawn."""
-    index = to_levels(images).int().mul_(_QUANTILES)
-    index += draw_ranks(rngs, images.shape[1:], images.device).bitwise_and_(_QUANTILES - 1)
-    return _poisson_quantiles(photons).to(images).index_select(0, index.flatten()).view(images.shape)
+    chances = as_grains(ranks(rng, (3, *grid)), image.shape[1:])
+    return _counted(image.ravel(), chances.ravel(), _poisson_quantiles(photons)).reshape(image.shape)
 
 
-@lru_cache(maxsize=2)
-def _poisson_quantiles(photons: float) -> Tensor:
-    """For each grey level in turn, equally likely values of Poisson(photons × level) / photons."""
-    rates = torch.arange(256, dtype=torch.float64)[:, None] / 255 * photons
-    at_most = torch.special.gammaincc(torch.arange(1, photons + 1, dtype=torch.float64), rates)
-    chances = ((torch.arange(_QUANTILES) + 0.5) / _QUANTILES).repeat(256, 1)
-    return (torch.searchsorted(at_most, chances.double()) / photons).flatten()
+@compiled
+def _counted(values: np.ndarray, chances: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    indices, levels, result = np.empty(len(values), np.uint32), np.empty(len(values), np.uint8), np.empty_like(values)
+    # As three loops, the first and the last are vectorised, and the look-ups overlap.
+    for i in range(len(values)):
+        indices[i] = np.int32(level(values[i])) * _QUANTILES + chances[i] % _QUANTILES
+    for i in range(len(values)):
+        levels[i] = quantiles[indices[i]]
+    for i in range(len(values)):
+        result[i] = levels[i] / np.float32(255)
+    return result
 
 
-def impulse_noise(images: Tensor, rngs: Generators, share: float) -> Tensor:
-    chance = draw_uniform(rngs, images.shape[1:], images)
+@lru_cache(maxsize=5)
+def _poisson_quantiles(photons: float) -> np.ndarray:
+    """For each grey level in turn, equally likely values of Poisson(photons × level) / photons, as bytes."""
+    at_most = special.pdtr(np.arange(photons), np.arange(256)[:, None] / 255 * photons)
+    chances = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    counts = np.concatenate([np.searchsorted(row, chances) for row in at_most]).astype(np.float32)
+    return np.rint(counts / photons * 255).astype(np.uint8)
+
+
+def impulse_noise(image: np.ndarray, rng: Generator, grid: Size, share: float) -> np.ndarray:
     # Each end of the range, share / 2 of all draws, pushes its pixels out of 0..1.
-    return chance.div_(1 - share).trunc_().add_(images).clamp_(0, 1)
+    return image + as_grains(np.trunc(uniform(rng, (3, *grid)) / (1 - share)), image.shape[1:])

@@ -1,6 +1,7 @@
 """The constants of each corruption, one row per severity, as arguments of its function.
 
-`cifar` is CIFAR-10-C's table as KEMLP extends it. `imagenet` is that of the imagecorruptions library.
+`cifar` is CIFAR-10-C's table as KEMLP extends it. `imagenet` is that of the imagecorruptions library. Both state
+lengths in pixels. `sign` is `cifar` with its lengths in 32nds of the image's height and width.
 """
 
 Table = dict[str, list[tuple[float, ...]]]
@@ -64,8 +65,14 @@ _IMAGENET: Table = {
     "jpeg_compression": _each(25, 18, 15, 10, 7),
 }
 
-TABLES = {"cifar": _CIFAR, "imagenet": _IMAGENET}
+TABLES = {"cifar": _CIFAR, "imagenet": _IMAGENET, "sign": _CIFAR}
+MADE_FOR = {"cifar": 32, "imagenet": 224}  # the side in pixels, for the tables that count in pixels
 NAMES = tuple(_CIFAR)
+
+
+def grid_of(table: str, size: tuple[int, int]) -> tuple[int, int]:
+    """How many of the table's units of length an image is high and wide."""
+    return (MADE_FOR["cifar"], MADE_FOR["cifar"]) if table == "sign" else size
 
 
 def headline_severity(name: str, table: str) -> int:

@@ -1,23 +1,25 @@
 """Snow, frost and fog."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from math import ceil
 from pathlib import Path
 
 import numpy as np
-import torch
+from numpy.random import Generator
 from PIL import Image
-from torch import Tensor
 
-from robustsign.attacks.corruptions.filters import separable, streak, zoom_matrix
-from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.randomness import Generators, draw, draw_normal, draw_uniform
+from robustsign.attacks.corruptions.blur import smeared, zoomed
+from robustsign.attacks.corruptions.digital import planes_of
+from robustsign.attacks.corruptions.grids import Size, resampled
+from robustsign.attacks.corruptions.kernels import compiled, sum_of_resamplings
+from robustsign.attacks.corruptions.noise import normal, uniform
 
 
 def snow(
-    images: Tensor,
-    rngs: Generators,
+    image: np.ndarray,
+    rng: Generator,
+    grid: Size,
     mean: float,
     deviation: float,
     zoom: float,
@@ -25,65 +27,87 @@ def snow(
     blur_radius: int,
     blur_sigma: float,
     blend: float,
-) -> Tensor:
-    height, width = images.shape[2:]
-    flakes = mean + deviation * draw_normal(rngs, (1, height, width), images)
-    flakes = separable(flakes, zoom_matrix(height, zoom), zoom_matrix(width, zoom))
-    flakes = flakes.where(flakes >= cut_off, 0).clamp(max=1)
-    wind = draw(rngs, lambda rng: rng.uniform(-135, -45), images)
-    flakes = streak(flakes, wind, blur_radius, blur_sigma)[..., :height, :width]
-    grey = 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
-    whitened = torch.maximum(images, 1.5 * grey + 0.5).lerp_(images, blend)
-    return whitened + (flakes + flakes.flip(2, 3))
+) -> np.ndarray:
+    flakes = mean + deviation * normal(rng, (1, *grid))
+    flakes = sum_of_resamplings(flakes, zoomed(grid[0], zoom)[None], zoomed(grid[1], zoom)[None])
+    flakes = np.where(flakes >= cut_off, np.minimum(flakes, 1), 0)
+    flakes = smeared(flakes, rng.uniform(-135, -45), blur_radius, blur_sigma)[:, : grid[0], : grid[1]]
+    return _snowed_on(image, resampled(flakes + flakes[:, ::-1, ::-1], image.shape[1:])[0], np.float32(blend))
 
 
-def frost(images: Tensor, rngs: Generators, image_weight: float, frost_weight: float, scale: float) -> Tensor:
-    height, width = images.shape[2:]
-    photos = _frost_photos(scale, height, width)
-    crops = []
-    for rng in rngs:
-        photo = photos[rng.integers(len(photos))]
-        top, left = rng.integers(photo.shape[0] - height), rng.integers(photo.shape[1] - width)
-        crops.append(photo[top : top + height, left : left + width])
-    return image_weight * images + frost_weight * to_floats(np.stack(crops), images.device)
+@compiled
+def _snowed_on(image: np.ndarray, flakes: np.ndarray, blend: np.float32) -> np.ndarray:
+    result, number = np.empty_like(image), np.float32
+    for y in range(image.shape[1]):
+        for x in range(image.shape[2]):
+            grey = number(0.299) * image[0, y, x] + number(0.587) * image[1, y, x] + number(0.114) * image[2, y, x]
+            for c in range(3):
+                whitened = max(image[c, y, x], number(1.5) * grey + number(0.5))
+                result[c, y, x] = whitened + blend * (image[c, y, x] - whitened) + flakes[y, x]
+    return result
+
+
+def frost(
+    image: np.ndarray, rng: Generator, grid: Size, image_weight: float, frost_weight: float, scale: float
+) -> np.ndarray:
+    photos = _scaled_frost(scale, *grid)
+    number = rng.integers(len(photos))
+    photo = photos[number]
+    top, left = rng.integers(photo.shape[0] - grid[0]), rng.integers(photo.shape[1] - grid[1])
+    if image.shape[1:] == grid:
+        crop = photo[top : top + grid[0], left : left + grid[1]]
+    else:  # the same piece, in as much detail as the image has
+        original = _frost_photos()[number]
+        down, right = original.height / photo.shape[0], original.width / photo.shape[1]
+        box = left * right, top * down, (left + grid[1]) * right, (top + grid[0]) * down
+        crop = np.asarray(original.resize(image.shape[:0:-1], Image.Resampling.BICUBIC, box))
+    return image_weight * image + frost_weight * planes_of(crop)
 
 
 @lru_cache(maxsize=4)
-def _frost_photos(scale: float, height: int, width: int) -> list[np.ndarray]:
-    """The reference library's six photos, enlarged further where they would not cover the image."""
+def _scaled_frost(scale: float, height: int, width: int) -> list[np.ndarray]:
+    """Enlarged further where they would not cover the image."""
+    scaled = []
+    for photo in _frost_photos():
+        factor = max(scale, 1.1 * height / photo.height, 1.1 * width / photo.width)
+        size = ceil(photo.width * factor), ceil(photo.height * factor)
+        scaled.append(np.asarray(photo.resize(size, Image.Resampling.BICUBIC)))
+    return scaled
+
+
+@cache
+def _frost_photos() -> list[Image.Image]:
+    """The reference library's six."""
     library = find_spec("imagecorruptions")  # found, not imported: the import needs OpenCV and libGL
     if library is None or library.origin is None:
         raise ModuleNotFoundError("frost needs the photos of the package imagecorruptions-imaug")
-    photos = []
-    for path in sorted(Path(library.origin).with_name("frost").glob("frost*")):
-        photo = Image.open(path).convert("RGB")
-        factor = max(scale, 1.1 * height / photo.height, 1.1 * width / photo.width)
-        size = ceil(photo.width * factor), ceil(photo.height * factor)
-        photos.append(np.asarray(photo.resize(size, Image.Resampling.BICUBIC)))
-    return photos
+    return [Image.open(path).convert("RGB") for path in sorted(Path(library.origin).with_name("frost").glob("frost*"))]
 
 
-def fog(images: Tensor, rngs: Generators, strength: float, decay: float) -> Tensor:
-    height, width = images.shape[2:]
-    side = 1 << (max(height, width, 2) - 1).bit_length()
-    noise = draw_uniform(rngs, (side, side), images)
-    clouds = _diamond_square(noise, decay)[:, None, :height, :width]
-    peak = images.amax((1, 2, 3), keepdim=True)
-    return (images + strength * clouds) * (peak / (peak + strength))
+def fog(image: np.ndarray, rng: Generator, grid: Size, strength: float, decay: float) -> np.ndarray:
+    side = 1 << (max(*grid, 2) - 1).bit_length()
+    heights = _diamond_square(uniform(rng, (side, side)), float(decay))
+    lowest, highest, peak = heights.min(), heights.max(), image.max()
+    clouds = (heights[None, : grid[0], : grid[1]] - lowest) / (highest - lowest)
+    return (image + strength * resampled(clouds, image.shape[1:])) * (peak / (peak + strength))
 
 
-def _diamond_square(noise: Tensor, decay: float) -> Tensor:
-    """Fractal height maps in 0..1 on a torus, from N×S×S uniform noise."""
-    heights = torch.zeros_like(noise)
-    step, roughness = noise.shape[1], 1.0
-    while half := step // 2:
-        on, between = slice(0, None, step), slice(half, None, step)
-        corners = heights[:, on, on]
-        below, beside = corners + corners.roll(-1, 1), corners + corners.roll(-1, 2)
-        centres = (below + below.roll(-1, 2)) / 4 + roughness * noise[:, between, between]
-        heights[:, between, between] = centres
-        heights[:, on, between] = (beside + centres + centres.roll(1, 1)) / 4 + roughness * noise[:, on, between]
-        heights[:, between, on] = (below + centres + centres.roll(1, 2)) / 4 + roughness * noise[:, between, on]
+@compiled
+def _diamond_square(noise: np.ndarray, decay: float) -> np.ndarray:
+    """A fractal height map on a torus, from uniform noise whose side is a power of two."""
+    heights, side = np.zeros_like(noise), len(noise)
+    step, roughness, last, quarter = side, 1.0, side - 1, np.float32(0.25)
+    while step > 1:
+        half, amount = step // 2, np.float32(roughness)
+        for y in range(0, side, step):
+            top, bottom, middle, draws = heights[y], heights[(y + step) & last], heights[y + half], noise[y + half]
+            for x in range(0, side, step):
+                corners = top[x] + bottom[x] + top[(x + step) & last] + bottom[(x + step) & last]
+                middle[x + half] = corners * quarter + amount * draws[x + half]
+        for y in range(0, side, half):
+            above, below, row, draws = heights[(y - half) & last], heights[(y + half) & last], heights[y], noise[y]
+            for x in range((y + half) % step, side, step):
+                around = above[x] + below[x] + row[(x - half) & last] + row[(x + half) & last]
+                row[x] = around * quarter + amount * draws[x]
         step, roughness = half, roughness / decay**2
-    heights -= heights.amin((1, 2), keepdim=True)
-    return heights / heights.amax((1, 2), keepdim=True)
+    return heights

@@ -10,7 +10,7 @@ from scipy import ndimage, stats
 from skimage import color, data, transform
 
 import robustsign
-from robustsign.attacks.corruptions import blur, engine
+from robustsign.attacks.corruptions import batches, blur, engine
 from robustsign.attacks.corruptions.tables import NAMES, TABLES, headline_severity
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.randomness import draw_uniform, generators
@@ -34,7 +34,7 @@ def reference_library():
 
 
 def test_names_are_the_reference_librarys(reference_library):
-    assert list(NAMES) == reference_library.get_corruption_names() == list(engine.CORRUPTIONS)
+    assert list(NAMES) == reference_library.get_corruption_names() == list(batches.CORRUPTIONS)
 
 
 @pytest.mark.parametrize("name", DETERMINISTIC)
@@ -62,7 +62,7 @@ def test_random_ones_match_the_reference_in_distribution(name, severity, referen
         assert 0.5 < (mine.std() + 0.1) / (other.std() + 0.1) < 2
 
 
-def test_glass_chains_equal_the_sequential_copying():
+def test_glass_copies_neighbours_from_the_last_pixel_to_the_first():
     height, width, shift = 9, 11, 2
     moves = generators(0, "glass", [0])[0].integers(-shift, shift, (2, height - 2 * shift, width - 2 * shift), np.int16)
     origins = np.arange(height * width).reshape(height, width)
@@ -70,9 +70,9 @@ def test_glass_chains_equal_the_sequential_copying():
         for column in range(width - shift, shift, -1):
             down, right = moves[:, row - shift - 1, column - shift - 1]
             origins[row, column] = origins[row + down, column + right]
-    assert (
-        blur._scatter_origins(generators(0, "glass", [0]), height, width, shift)[0].tolist() == origins.ravel().tolist()
-    )
+    image = to_floats(photo((height, width))[None])[0].contiguous().numpy()
+    scattered = blur.glass_blur(image, generators(0, "glass", [0])[0], (height, width), 0.05, shift, 1)
+    assert np.array_equal(scattered, image.reshape(3, -1)[:, origins])
 
 
 def test_the_cifar_table_against_pillow_skimage_and_scipy():
@@ -116,13 +116,13 @@ def test_the_cifar_noises_have_their_stated_strength():
     assert (corrupted("impulse_noise", 5, 4, grey) != 102).mean() == pytest.approx(0.07, rel=0.05)
 
 
-@pytest.mark.parametrize("size", [(15, 15), (30, 30), (31, 97), (224, 224)])
+@pytest.mark.parametrize("size", [(3, 3), (15, 15), (30, 30), (31, 97), (224, 224)])
 @pytest.mark.parametrize("table", TABLES)
 def test_any_size_gives_changed_8_bit_images(size, table):
     images = to_floats(np.stack([photo(size), np.zeros((*size, 3), np.uint8)]))
     for name in NAMES:
         result = robustsign.corrupt(images, name, 5, table=table)
-        assert result.shape == images.shape and not torch.equal(result[0], images[0]), name
+        assert result.shape == images.shape and (min(size) < 15 or not torch.equal(result[0], images[0])), name
         assert torch.equal(result, (result * 255).round().clamp(0, 255) / 255), name
 
 

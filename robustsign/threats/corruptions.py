@@ -6,8 +6,9 @@ from typing import Self
 from torch import Tensor
 
 from robustsign.attacks.corruptions.engine import corrupt
-from robustsign.attacks.corruptions.tables import TABLES, headline_severity
+from robustsign.attacks.corruptions.tables import MADE_FOR, TABLES, headline_severity
 from robustsign.attacks.harness import Batch
+from robustsign.config.attack import is_large
 from robustsign.core.errors import InputError
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
@@ -31,7 +32,15 @@ BENCHMARK = {
     "pixelate": ("Low resolution", "The sign is far away or the camera is coarse."),
     "jpeg_compression": ("Compression", "Block artefacts from video or JPEG coding."),
 }
-_SAME_AT_ANY_SIZE = {"zoom_blur", "fog", "brightness", "contrast", "elastic_transform"}  # they state no pixels
+_SAME_AT_ANY_SIZE = {"zoom_blur", "fog", "brightness", "contrast"}  # they state no pixels
+_LARGEST_ENLARGEMENT = 2  # of the images that a table was made for, beyond which its pixels are too fine
+
+
+def table_for(request: Request) -> str:
+    """The severity table in force for the request's model."""
+    settings = request.settings
+    is_open = settings.severity_table is None and settings.corruption_engine == "torch"
+    return "sign" if is_open and is_large(request.size) else settings.table
 
 
 @dataclass(frozen=True)
@@ -68,19 +77,38 @@ class Corruption(Measured):
         )
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:
-        table, engine, model = request.settings.table, request.settings.corruption_engine, request.model
+        table, engine, model = table_for(request), request.settings.corruption_engine, request.model
         if engine == "reference" and model and (side := min(model.target.size)) < 32:
             raise InputError(f"The reference engine needs images of 32 px or more, and {model.name} takes {side}.")
         return replace(self, severity=severity or headline_severity(self.name, table), table=table, engine=engine)
 
     def planned(self, request: Request) -> list[Threat]:
-        every, asked = range(1, len(TABLES[request.settings.table][self.name]) + 1), request.settings.severity
+        every, asked = range(1, len(TABLES[table_for(request)][self.name]) + 1), request.settings.severity
         if beyond := set(asked) - set(every):
             raise InputError(
                 f"{self.name} has the severities 1 to {len(every)}, and --severity asks for {max(beyond)}."
             )
         return [
             self.set_up(request, severity) for severity in sorted(set(asked)) or (every if request.is_audit else [0])
+        ]
+
+    def notes(self, request: Request) -> list[str]:
+        if self.table == request.settings.table:
+            return []
+        height, width = request.size
+        return [
+            f"At {height}×{width} px the corruptions use the severity table 'sign', whose blur and grain grow with the "
+            "image, so that they mean what they do at 32 px. --severity-table chooses another."
+        ]
+
+    def warnings(self, request: Request) -> list[str]:
+        (height, width), made_for = request.size, MADE_FOR.get(self.table)
+        if not made_for or self.name in _SAME_AT_ANY_SIZE or max(height, width) <= _LARGEST_ENLARGEMENT * made_for:
+            return []
+        return [
+            f"The severity table '{self.table}' was made for {made_for} px. At {height}×{width} px its blur and noise "
+            "are too fine to matter, so a model can look more robust than it is. Use --severity-table sign"
+            f"{', without the reference engine' if self.engine == 'reference' else ''}."
         ]
 
     def apply(self, batch: Batch) -> Tensor:

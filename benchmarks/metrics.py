@@ -22,8 +22,8 @@ def all_metrics(setup: Setup) -> Iterator[Row]:
     )
 
 
-@torch.no_grad()
 @benchmark("boosting", on_request=True)
+@torch.no_grad()
 def against_boosting(setup: Setup) -> Iterator[Row]:
     model, dataset = setup.own_model("filter-vae+spn"), robustsign.load_dataset(setup.run / "dataset")
     rows, encoder = np.random.default_rng(0).permutation(len(dataset)), split_stages(model.target.judge)[0]

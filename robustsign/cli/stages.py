@@ -83,8 +83,10 @@ def _check_attack_settings(context: Context) -> None:
     attack = context.settings.attack
     catalogue = Catalogue(attack)
     catalogue.planned(Request(attack))
-    for requirement in read_requirements(Path(attack.require)) if attack.require else ():
-        requirement.threat(catalogue.descriptions(attack) | {EVERY_THREAT.name: EVERY_THREAT})
+    if attack.require:
+        threats = catalogue.descriptions(attack) | {EVERY_THREAT.name: EVERY_THREAT}
+        for requirement in read_requirements(Path(attack.require)):
+            requirement.threat(threats)
 
 
 def _remembered_data(context: Context) -> DataSettings:

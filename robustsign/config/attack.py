@@ -74,8 +74,8 @@ class AttackSettings(RoadSettings):
     map_images: int = Field(default=8, ge=0)  # on which the sticker search maps every position
     batch_size: Annotated[Count | None, Flag("N", "Images at a time. It changes no outcome")] = None
     severity_table: Annotated[
-        Annotated[Literal["cifar", "imagenet"], Caseless] | None,
-        Flag("NAME", "cifar, or imagenet, which the reference engine implies"),
+        Annotated[Literal["cifar", "imagenet", "sign"], Caseless] | None,
+        Flag("NAME", "cifar, imagenet, or sign, which scales with the image (default: cifar; above 64 px, sign)"),
     ] = None
     corruption_engine: Annotated[
         Literal["torch", "reference"], Caseless, Flag("NAME", "torch, or reference for imagecorruptions")
@@ -110,9 +110,9 @@ class AttackSettings(RoadSettings):
 
     @property
     def table(self) -> str:
-        """The severity table in force."""
+        """The severity table in force, unless the input is large and none is named."""
         if self.corruption_engine == "torch":
             return self.severity_table or "cifar"
-        if self.severity_table == "cifar":
+        if self.severity_table not in (None, "imagenet"):
             raise InputError("The reference engine knows only --severity-table imagenet.")
         return "imagenet"

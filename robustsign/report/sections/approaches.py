@@ -1,0 +1,104 @@
+"""Under --decision: the rate per frame beside the rate per approach, and approaches as strips of frames."""
+
+from functools import partial
+from io import BytesIO
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from robustsign.data.sheets import png
+from robustsign.report.report import Cell, Report
+from robustsign.results.approaches import Decisions, decision_of
+from robustsign.results.evidence import Strip
+from robustsign.results.results import AccuracyFigure
+
+TITLE = "One answer for each approach"
+_STRIPS = 3  # of a model, beside the one of clean frames; any others are folded away
+_RULES = {"last": "the latest reading", "majority": "the class that the most frames read, and nothing in a tie"}
+
+
+class Row(NamedTuple):
+    decisions: Decisions
+    per_frame: Cell | None
+    per_approach: Cell
+    settles_at: str
+    flicker: str
+
+
+class Frame(NamedTuple):
+    picture: str
+    width: int
+    reading: str
+    is_right: bool
+    decision: str
+    decision_is_right: bool
+
+
+class Shown(NamedTuple):
+    decisions: Decisions
+    sign: str
+    file: str
+    length: int  # of the approach, which may have more frames than are shown
+    frames: list[Frame]
+
+
+def content(report: Report) -> dict[str, object]:
+    results, rule = report.results, decision_of(report.results)
+    if not rule:
+        return {}
+    # After `verify`, a threat may have met only the images that a requirement names.
+    figures = [*report.main_figures, *(v.figure for v in report.verdicts if v.figure and not v.figure.scope.read_as)]
+    tables = {model: _rows(report, [f for f in dict.fromkeys(figures) if f.model == model]) for model in results.models}
+    stored = {(strip["model"], strip["condition"]): strip for strip in results.evidence.strips}
+    strips = {
+        model: [
+            _shown(report, row.decisions, strip)
+            for row in sorted(own, key=_strip_order)
+            if row.per_approach.figure.is_headline
+            if (strip := stored.get((model, row.per_approach.figure.condition)))
+        ]
+        for model, own in tables.items()
+    }
+    meaning = _RULES.get(rule) or f"the latest class that {rule.partition('-')[0]} frames in a row have read"
+    return {"rule": rule, "meaning": meaning, "tables": tables, "strips": strips, "open_strips": 1 + _STRIPS}
+
+
+def _rows(report: Report, figures: list[AccuracyFigure]) -> list[Row]:
+    """Clean frames first, then the worst."""
+    found = []
+    for decisions in (Decisions(report.results, figure) for figure in figures):
+        figure = decisions.per_approach
+        cell = Cell(figure, figure.accuracy, report.results.interval(figure), len(figure.images))
+        found.append(Row(decisions, report.cell(decisions.per_frame), cell, *decisions.in_words()))
+    return sorted(found, key=lambda row: (row.per_approach.figure.condition != "clean", row.per_approach.rate))
+
+
+def _strip_order(row: Row) -> tuple[bool, bool, bool]:
+    figure = row.per_approach.figure
+    return figure.condition != "clean", not figure.threat.held_form_of, figure.bound != "measured"
+
+
+def _shown(report: Report, decisions: Decisions, strip: Strip) -> Shown:
+    results, images = report.results, strip["images"]
+    (approach,) = np.flatnonzero(decisions.images[:, -1] == images[-1])
+    label, columns = int(results.labels(np.array(images))[0]), np.isin(decisions.images[approach], images)
+    answers = zip(images, decisions.readings[approach, columns], decisions.running[approach, columns], strict=True)
+    frames = [
+        Frame(
+            report.pictures.compact(partial(_tile, results.pictures, strip, place)),
+            results.properties.width[image],
+            results.class_name(reading),
+            reading == label,
+            results.class_name(decision),
+            decision == label,
+        )
+        for place, (image, reading, decision) in enumerate(answers)
+    ]
+    length = int((decisions.images[approach] >= 0).sum())
+    return Shown(decisions, results.class_name(label), results.images.file[images[0]], length, frames)
+
+
+def _tile(pictures: dict[str, bytes], strip: Strip, place: int) -> bytes:
+    pixels = np.array(Image.open(BytesIO(pictures[strip["file"]])))
+    return png(np.hsplit(pixels, len(strip["images"]))[place])

@@ -1,42 +1,118 @@
-"""Our own models as ONNX files."""
+"""Models as ONNX files: ours, users' torch modules, and any of them wrapped in PatchCleanser."""
 
 import json
-import warnings
-from io import BytesIO
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from robustsign.classifiers.formats.adapters import agreement, probe_images
+from robustsign.attacks.certificates.patch_cleanser import PatchCleanser
+from robustsign.attacks.target import Scorer
+from robustsign.classifiers.formats import onnx_wrapping
+from robustsign.classifiers.formats.adapters import Adapted, agreement, probe_images
+from robustsign.classifiers.formats.errors import ModelError, first_line
 from robustsign.classifiers.formats.onnx_files import EXPORT_KEY, EXPORTED_FACTS, OnnxModel
+from robustsign.classifiers.formats.outputs import named_outputs
+from robustsign.classifiers.formats.preprocessing import Preprocessing
+from robustsign.config.model import ModelSettings
 from robustsign.core import storage
 from robustsign.core.errors import InputError, RunError
+from robustsign.models.exposure import exposure_of
 from robustsign.models.model import Model
 
 
 def export_onnx(model: Model, path: Path) -> None:
-    """The file takes any number of RGB images in 0..1, and names its classes in its metadata."""
-    network, probe, file = model.target.judge, probe_images(model.target.size), BytesIO()
-    if not model.is_ours or not isinstance(network, nn.Module):
-        raise InputError(f"{model.name} was not trained by robustsign, and only those models can be exported.")
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            network,
-            (probe[:2].contiguous(),),
-            file,  # type: ignore[arg-type]
-            input_names=["images"],
-            output_names=["scores"],
-            dynamic_axes={"images": {0: "batch"}, "scores": {0: "batch"}},
-            opset_version=17,
-            dynamo=False,
+    """The file takes what the bare model takes, which for ours is any number of RGB images in 0..1."""
+    bare = model.inner or model
+    refuse_overwriting(model, path)
+    if model is bare and bare.card["format"] == "ONNX":
+        raise InputError(f"{model.name} is an ONNX file already. To export it wrapped, add +patchcleanser to its name.")
+    graph, judge = as_graph(bare)
+    facts = facts_of(bare)
+    if isinstance(wrapper := model.target.judge, PatchCleanser):
+        if judge.preprocessing.equalise != "none":
+            raise InputError(
+                f"{model.name} cannot be exported, as --equalise would have to run after each mask, outside the graph."
+            )
+        graph = onnx_wrapping.with_double_masking(graph, judge, wrapper)
+        judge = replace(judge, output=graph.graph.output[0].name)
+    write_checked(graph, facts, path, judge, model, model.target.judge)
+
+
+def as_graph(model: Model) -> tuple[onnx.ModelProto, Adapted]:
+    """An unwrapped model as ONNX, and how that graph takes its input and gives its scores."""
+    if "detector" in model.card:
+        raise InputError(
+            f"{model.name} is a detector, and only classifiers can be hardened or exported. "
+            "If a classifier reads the signs that it finds, give that one."
         )
-    graph = onnx.load_from_string(file.getvalue())
-    facts = {key: model.card.get(key) for key in EXPORTED_FACTS}
-    onnx.helper.set_model_props(graph, {EXPORT_KEY: json.dumps(facts)})
+    judge, probe = model.target.judge, probe_images(model.target.size).to(model.device)
+    if isinstance(judge, nn.Module):  # one of ours
+        graph = onnx_wrapping.traced(judge, probe[:2], judge)
+        return graph, Adapted(judge, Preprocessing(), output=onnx_wrapping.OUTPUT)
+    if isinstance(judge, Adapted) and model.card["format"] == "ONNX":
+        return onnx.load(model.files[0], format="protobuf"), judge
+    if not isinstance(judge, Adapted) or not isinstance(judge.network, nn.Module):
+        kind = "a black box" if model.card["format"] == "Python" else f"a {model.card['format']} file"
+        raise InputError(
+            f"{model.name} is {kind}, so its weights can be neither trained nor written as ONNX. "
+            "Pass the network itself, as ONNX or as a torch module."
+        )
+    network, example = judge.network, judge.preprocessing(probe[[0] * (judge.fixed_batch or 2)]).contiguous()
+
+    def tensors(inputs: Tensor) -> dict[str, Tensor]:
+        found = {name: output for name, output in named_outputs(network(inputs)) if isinstance(output, Tensor)}
+        return {onnx_wrapping.OUTPUT: found["0"]} if list(found) == ["0"] else found
+
+    try:
+        names = list(tensors(example.clone()))
+        graph = onnx_wrapping.traced(
+            lambda inputs: tuple(tensors(inputs).values()), example, network, names, any_batch=not judge.fixed_batch
+        )
+    except Exception as error:  # the exporter raises all kinds
+        raise InputError(
+            f"torch could not write {model.name} as ONNX ({first_line(error)}). Export it yourself, and pass that file."
+        ) from error
+    return graph, replace(judge, network=tensors, output=judge.output if judge.output in names else names[0])
+
+
+def facts_of(model: Model) -> dict[str, Any]:
+    """What a file must say of itself to be opened as this model was: classes, preprocessing and training."""
+    facts = {key: model.card[key] for key in EXPORTED_FACTS if key in model.card}
+    if model.class_names:
+        facts |= {"classes": list(model.class_names), "class_ids": model.class_ids and list(model.class_ids)}
+    recorded = {key: value for key, value in model.card.get("preprocessing", {}).items() if key != "grey"}
+    stated = ModelSettings(**recorded, model_output=model.card.get("output")).model_dump(exclude_defaults=True)
+    return facts | {"exposure": exposure_of(model.card), "preprocessing": stated}
+
+
+def refuse_overwriting(model: Model, path: Path) -> None:
+    if path.exists() and any(path.samefile(file) for file in model.files):
+        raise InputError(
+            f"{path} is a file of {model.name} itself, which is never overwritten. Choose another --output."
+        )
+
+
+@torch.no_grad()
+def write_checked(
+    graph: onnx.ModelProto, facts: Mapping[str, Any], path: Path, judge: Adapted, model: Model, expected: Scorer
+) -> None:
+    """Writes the graph with the facts in its metadata, if onnxruntime then scores as `expected` does."""
+    metadata = {entry.key: entry.value for entry in graph.metadata_props}
+    onnx.helper.set_model_props(graph, metadata | {EXPORT_KEY: json.dumps(facts)})
+    probe = probe_images(model.target.size).to(model.device)
     with storage.atomically(path) as partial:
         partial.write_bytes(graph.SerializeToString())
+        try:
+            written = OnnxModel(partial)
+            found = replace(judge, network=written.network)(probe)
+        except ModelError as error:
+            raise RunError(f"The export of {model.name} does not run, so it was not written: {error}") from error
         # One image may differ: rounding can tip a hard vote.
-        if agreement(OnnxModel(partial).network(probe)["scores"], network(probe)) < 1 - 1.5 / len(probe):
+        tolerance = 2e-2 if written.reduced_precision else 1e-3
+        if agreement(found, expected(probe), tolerance) < 1 - 1.5 / len(probe):
             raise RunError(f"The export of {model.name} scores otherwise than the model, so it was not written.")

@@ -14,10 +14,10 @@ class HardenSettings(Section):
     steps: Annotated[Count, Flag("N", "Steps of training")] = 4000
     learning_rate: Annotated[
         Positive, Flag("X", "The size of a step, as a share of the size of the weights, summed over the layers")
-    ] = 0.2
+    ] = 0.3
     clean_share: Annotated[
         float, Field(ge=0, le=0.9), Flag("SHARE", "Of each batch, the images that meet no threat")
     ] = 0.25
-    recrop_share: Share = 0.5  # of each batch, the images that are first turned, zoomed and shifted a little
+    recrop_share: Share = 0.3  # of each batch, the images that are first turned, zoomed and shifted a little
     batch_size: int = Field(default=64, ge=4)
     test_images: Count = 400  # at least, under the threats that it trains on; --limit and --first override it

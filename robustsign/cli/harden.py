@@ -1,0 +1,132 @@
+"""The `harden` command: tests a model, fine-tunes it, writes it as ONNX, and tests that file on the same images."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from robustsign.classifiers.formats.onnx_files import exported_facts
+from robustsign.cli.context import Context
+from robustsign.cli.terminal import print_table, say
+from robustsign.config.settings import Settings
+from robustsign.core import storage
+from robustsign.core.errors import InputError
+from robustsign.data.dataset import Dataset
+from robustsign.evaluation.evaluate import Evaluation
+from robustsign.evaluation.hardening import RECIPE_KEY, Hardening, threats_to_train_on
+from robustsign.evaluation.store import OutcomeStore
+from robustsign.models.export import refuse_overwriting
+from robustsign.models.model import Model
+from robustsign.report.wording import bounded
+from robustsign.report.writing import write_report
+from robustsign.results.comparisons import Changes, Comparison, compare_runs
+from robustsign.results.derived import is_replaced
+from robustsign.results.files import save_results
+from robustsign.results.results import Results
+from robustsign.threats.catalogue import Catalogue
+from robustsign.threats.threat import Request
+
+log = logging.getLogger(__name__)
+_WRAPPED = "-wrapped"  # ends the folders of the tests within PatchCleanser
+
+
+def harden(context: Context, sources: Sequence[str], output: Path | None) -> None:
+    if len(sources) != 1:
+        raise InputError("Name one model to harden, with --model.")
+    settings = context.settings.model_copy(update={"data": context.data_settings()})
+    catalogue = Catalogue(settings.attack)
+    threats = threats_to_train_on(settings.harden.against, catalogue)
+    with context.run.locked(), closing(OutcomeStore(context.run.folder / "outcomes.sqlite")) as store:
+        dataset = context.dataset(settings.data)
+        (model,) = context.open_models(sources, dataset)
+        output = _checked_output(output or context.run.folder / "exports" / f"{model.name}-hardened.onnx", model)
+        hardening = Hardening(model, dataset, threats, settings, context.run)
+        folder, dataset, tests = hardening.folder, hardening.test_data(), _tests(hardening, catalogue)
+
+        log.info("Testing %s as it is.", model.name)
+        before = {end: _tested(model, dataset, own, store, folder / f"before{end}") for end, own in tests.items()}
+        hardening.train()
+        storage.write_bytes(output, hardening.file.read_bytes())
+        log.info("Testing %s.", output)
+        (hardened,) = context.open_models([str(output.absolute())], dataset)
+        for end, own in tests.items():
+            after = _tested(hardened, dataset, own, store, folder / f"after{end}")
+            changes = compare_runs(before[end], after, str(folder / f"before{end}"))
+            write_report(after, folder / f"after{end}", changes)
+            _print_changes(changes, after)
+            say(f"Report: {folder / f'after{end}' / 'report.html'}\n")
+    say(f"Wrote {output}")
+    if _WRAPPED in tests:
+        wrapped = shlex.quote(f"{output}+patchcleanser")
+        side = settings.attack.sticker_side(model.target.size)
+        say(f"The certificate holds only once it is wrapped: robustsign export --model {wrapped} --sticker-size {side}")
+
+
+def _checked_output(output: Path, model: Model) -> Path:
+    output = output.expanduser()
+    if output.suffix.lower() != ".onnx" or output.is_dir():
+        raise InputError(f"--output must name a file that ends in .onnx, which {output} is not.")
+    refuse_overwriting(model, output)
+    if output.exists() and not _is_hardened(output):
+        raise InputError(f"{output} exists, and harden did not write it. Move it, or choose another --output.")
+    with storage.atomically(probe := output.with_name(f".writable-{output.name}")) as partial:
+        partial.touch()  # a folder that cannot be written should not cost a whole training
+    probe.unlink()
+    return output
+
+
+def _is_hardened(path: Path) -> bool:
+    try:
+        return RECIPE_KEY in exported_facts(onnx.load(path, format="protobuf", load_external_data=False))
+    except DecodeError:
+        return False
+
+
+def _tests(hardening: Hardening, catalogue: Catalogue) -> dict[str, Settings]:
+    """The suite and the threats that are trained on. Those that wrap the model are tested apart from the others."""
+    settings, model, attack = hardening.settings, hardening.model, hardening.settings.attack
+    chosen = [*catalogue.chosen(Request(attack, model, hardening.dataset)), *hardening.threats]
+    chosen = [threat for threat in chosen if not threat.about.control_of]
+    wrapping = [threat.name for threat in chosen if threat.model_for(model, attack) is not model]
+    samples = {
+        threat.sample.setting: max(size, settings.harden.test_images)
+        for threat in hardening.threats
+        if (size := getattr(attack, threat.sample.setting))
+    }
+    common = attack.model_copy(update={"require": None, "surrogate": None})
+    attacks = {"": {"only": [threat.name for threat in chosen if threat.name not in wrapping]} | samples}
+    if wrapping:
+        attacks[_WRAPPED] = {"only": wrapping, "threat": [], "extra_attacks": [], "severity": []} | samples
+    return {end: settings.model_copy(update={"attack": common.model_copy(update=own)}) for end, own in attacks.items()}
+
+
+def _tested(model: Model, dataset: Dataset, settings: Settings, store: OutcomeStore, folder: Path) -> Results:
+    results = Evaluation([model], dataset, settings).run(store, earlier=folder)
+    results.info["command"] = shlex.join(["robustsign", *sys.argv[1:]])
+    save_results(results, folder)
+    write_report(results, folder)
+    return results
+
+
+def _print_changes(changes: Changes, after: Results) -> None:
+    shown = [c for c in changes.comparisons if c.reliable or not is_replaced(c.second, after.figures)]
+    rows = [
+        (
+            *(c.second.condition, "yes" if after.was_trained_on(c.second) else "", c.n),
+            *(bounded(c.first_accuracy, c.first.bound), bounded(c.second_accuracy, c.second.bound), _points(c)),
+            c.change if c.reliable else f"{c.change} (unreliable)",
+        )
+        for c in shown
+    ]
+    print_table((after.models[0], "trained on", "n", "before", "after", "points", "change"), rows)
+    lost = [f"{c.second.condition} ({_points(c)})" for c in shown if c.change == "worse"]
+    say(f"\nClearly worse: {', '.join(lost)}." if lost else "\nNothing got clearly worse on these samples.")
+
+
+def _points(comparison: Comparison) -> str:
+    return f"{100 * (comparison.second_accuracy - comparison.first_accuracy):+.1f}"

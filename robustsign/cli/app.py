@@ -136,6 +136,23 @@ def verify(context: "Context", models: Models = None) -> int:
     return stages.verify(context, models or [])
 
 
+@command(flags.DATA, flags.HARDEN, flags.MODEL)
+def harden(
+    context: "Context",
+    models: Annotated[
+        list[str] | None, typer.Option("--model", metavar="MODEL", help="Your ONNX or torch model, or one of the run.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="To write (default: RUN/exports/NAME-hardened.onnx)."),
+    ] = None,
+) -> None:
+    """Fine-tune a model against threats, write it as ONNX, and compare before and after."""
+    from robustsign.cli import harden
+
+    harden.harden(context, models or [], output)
+
+
 @command(flags.REQUIRE)
 def report(
     context: "Context",
@@ -170,7 +187,7 @@ def predict(
     using.predict(context, files, models or [])
 
 
-@command(flags.STICKER_SIZE)
+@command(flags.MODEL, flags.STICKER_SIZE)
 def export(
     context: "Context",
     output: Annotated[Path | None, typer.Argument(help="The file to write (default: RUN/exports/NAME.onnx).")] = None,
@@ -179,7 +196,7 @@ def export(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="The same as OUTPUT.")
     ] = None,
 ) -> None:
-    """Write models that robustsign trained as ONNX."""
+    """Write our models and torch models as ONNX, or any ONNX model within PatchCleanser."""
     from robustsign.cli import using
 
     using.export(context, models or [], output or output_option)

@@ -73,6 +73,9 @@ CLUSTER = options("Cluster", "attack", ["scheduler"])
 REQUIRE = options("Requirements", "attack", ["require", "frames_per_sign"])
 # verify chooses the threats, the severities and the classes itself.
 VERIFY = [flag for flag in ATTACK if flag.name not in ("--only", "--severity", "--class")]
+HARDEN = options("Hardening", "harden")
+# harden compares before and after on all classes, and gives no verdict.
+HARDEN += [flag for flag in ATTACK if flag.name not in ("--require", "--class", "--surrogate")]
 THREAT = options("Threats", "attack", ["threat"])
 STICKER_SIZE = options("Threats", "attack", ["sticker_size"])
 DECISION = options("Video", "attack", ["decision"])

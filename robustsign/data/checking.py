@@ -77,6 +77,7 @@ def checked(listing: Listing, crop: bool, skip_bad: bool, log: CheckLog) -> Data
     for array in (labels, splits, groups, rois):
         content.update(array.tobytes())
     sizes, columns = {sign.photo_size for sign in signs}, dict.fromkeys(key for e in entries for key in e.columns)
+    tested = {entry.split for entry, split in zip(entries, splits, strict=True) if split == "test"}
     return Dataset(
         read=PhotoFiles(paths, set(np.flatnonzero(splits != "train").tolist()), checker.kept),
         labels=labels,
@@ -100,6 +101,9 @@ def checked(listing: Listing, crop: bool, skip_bad: bool, log: CheckLog) -> Data
         measures=np.array([sign.measures for sign in signs]),
         bad_files=[*bad, *listing.unusable],
         unlabelled_files=listing.unlabelled,
+        photos=paths,
+        empty_frames=[frame.path for frame in listing.empty_frames if frame.split in tested],
+        has_boxes=any(entry.box for entry in entries),
         notes=[
             *split_notes,
             *notes,
@@ -201,7 +205,10 @@ def _skipped(bad: Sequence[str], listing: Listing) -> list[str]:
     kinds = (
         ("Unreadable or missing images", bad),
         ("Files that cannot be used", listing.unusable),
-        ("Images without a box" if listing.of_frames else "Images without a label", listing.unlabelled),
+        (
+            "For classifiers, images without a box" if listing.of_frames else "Images without a label",
+            listing.unlabelled,
+        ),
     )
     return [f"{kind} were skipped ({len(files)}): {some(files, 3)}." for kind, files in kinds if files]
 

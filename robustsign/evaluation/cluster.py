@@ -14,8 +14,10 @@ from robustsign.classifiers.formats import user_code
 from robustsign.config.model import ModelSettings
 from robustsign.core import dask
 from robustsign.core.devices import choose_device
+from robustsign.evaluation.frame_shards import FrameShard
 from robustsign.evaluation.shards import Executor, Finished, Shard, Worker
 from robustsign.models.defences import with_patch_cleanser
+from robustsign.models.detectors import with_classifier
 from robustsign.models.model import Model
 from robustsign.models.opening import Opener, stated_settings
 
@@ -31,12 +33,18 @@ class PortableModel:
     entry: str = ""  # what to open among the files
     pickled: bytes = b""
     patch_cleanser: int = 0  # the sticker's side, where the model is wrapped
+    classifier: "PortableModel | None" = None  # that reads what this detector finds
+    crop_margin: float = 0
 
     @classmethod
     def of(cls, model: Model) -> "PortableModel":
         if model.inner:
             return replace(cls.of(model.inner), patch_cleanser=model.card["patch_cleanser"])
-        settings = stated_settings(model.card).model_copy(update={"classes": list(map(str, range(model.outputs)))})
+        if model.stages:
+            finder, reader = map(cls.of, model.stages)
+            return replace(finder, classifier=reader, crop_margin=model.card["classifier"]["crop_margin"])
+        outputs = model.card.get("outputs", model.outputs)  # a detector may have more than those that are signs
+        settings = stated_settings(model.card).model_copy(update={"classes": list(map(str, range(outputs)))})
         if model.network is not None:
             return cls(settings, {}, pickled=user_code.pickled(model.network, model.files))
         folder = model.files[0].parent
@@ -46,6 +54,9 @@ class PortableModel:
     def open(self, device: str) -> Model:
         if self.patch_cleanser:
             return with_patch_cleanser(replace(self, patch_cleanser=0).open(device), self.patch_cleanser)
+        if self.classifier:
+            finder = replace(self, classifier=None).open(device)
+            return with_classifier(finder, self.classifier.open(device), self.crop_margin)
         opener = Opener(self.settings, choose_device(device), trust=True)  # the sender has already opened it
         if self.pickled:
             return opener.open(pickle.loads(self.pickled))
@@ -65,7 +76,7 @@ class SharedModels:
     device: str
 
 
-def _run_shard(shard: Shard, shared: SharedModels) -> list[Finished]:
+def _run_shard(shard: Shard | FrameShard, shared: SharedModels) -> list[Finished]:
     if shared.key not in _workers:
         _workers.clear()
         _workers[shared.key] = Worker([model.open(shared.device) for model in shared.models])

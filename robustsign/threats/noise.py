@@ -34,6 +34,7 @@ def levels_of(eps: float) -> int:
 @dataclass(frozen=True)
 class Noise(Threat):
     position = 20
+    on_frames = "frame"
     can_aim = True
 
     def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:

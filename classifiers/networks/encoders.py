@@ -66,7 +66,8 @@ class SteppedEncoder(Encoder):
         return self.layers(self.normalise(images) - self.mean_image)
 
     def forward(self, images: Tensor, sharpness: float = _SHARPNESS) -> Tensor:
-        votes = self.votes(self.features(images)).unflatten(1, self.levels.shape)
+        # Not unflatten, whose export to ONNX fixes the batch size.
+        votes = self.votes(self.features(images)).view(-1, *self.levels.shape)
         return ((sharpness * votes).softmax(2) * self.levels).sum(2)
 
 

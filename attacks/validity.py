@@ -23,6 +23,7 @@ class Check:
     needs: str | None = None  # the detail that shows that it could be made; without that it is left out
     most_survivors_suffice: bool = False  # to fail a tolerant check, however few they are
     one_in: int = 1  # for a check made on a sample: the images that each checked one stands for
+    counts_inherited: bool = False  # also images that a weaker attack broke, where this one shares its weakness
 
     def fails(self, count: int, correct: Sequence[bool]) -> bool:
         """Given how many images speak against the figure. With none left standing, nothing is overstated."""
@@ -72,9 +73,9 @@ GENERAL_CHECKS = (
 
 def validate(checks: Sequence[Check], correct: Sequence[bool], details: Sequence[Details]) -> list[Finding]:
     """Run the general checks, and an attack's own `checks`."""
-    own = [outcome for outcome in zip(correct, details, strict=True) if not outcome[1].get("inherited")]
-    findings = []
+    outcomes, findings = list(zip(correct, details, strict=True)), []
     for check in (*GENERAL_CHECKS, *checks):
+        own = [outcome for outcome in outcomes if check.counts_inherited or not outcome[1].get("inherited")]
         was_made = check.needs is None or any(check.needs in noted for _, noted in own)
         if was_made:
             count = sum(bool(check.counts(*outcome)) for outcome in own)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robustsign.attacks.road.signs import regions_or_whole, sign_coordinates
+from robustsign.attacks.road.signs import regions_or_whole, sign_coordinates, strong_light
 
 _EDGE = 1 / 16  # the width of a shadow's soft edge, where the sign's side is 2
 _RGB_TO_XYZ = torch.tensor(
@@ -74,9 +74,9 @@ class LightSpot(Effect):
     def __call__(
         self, images: Tensor, parameters: Tensor, regions: Tensor | None = None, surroundings: Tensor | None = None
     ) -> Tensor:
-        cover = _triangle(parameters[:, :6], regions_or_whole(images, regions))
-        colour = (parameters[:, 6:, None, None] + 1) / 2
-        return images + self.opacity * colour * cover * (1 - images)  # light only adds, and never saturates
+        regions, colour = regions_or_whole(images, regions), (parameters[:, 6:, None, None] + 1) / 2
+        lit = images.maximum(colour * strong_light(images, regions))
+        return images.lerp(lit, self.opacity * _triangle(parameters[:, :6], regions))
 
 
 @dataclass(frozen=True)

@@ -27,3 +27,18 @@ def sign_coordinates(regions: Tensor) -> tuple[Tensor, Tensor]:
         for axis, length in enumerate(regions.shape[1:])
     )
     return down[:, :, None], right[:, None]
+
+
+def light_on(images: Tensor, regions: Tensor) -> Tensor:
+    """How bright white paint would look on each sign, N×1×1×1: as the brightest parts of its middle do.
+
+    The corners of a sign's box often show the sky.
+    """
+    down, right = sign_coordinates(regions)
+    brightness = images.amax(1).where(regions & (down.hypot(right) < 0.7), torch.nan).flatten(1)
+    return brightness.nanquantile(0.95, dim=1).nan_to_num(1).clamp(min=1 / 255)[:, None, None, None]
+
+
+def strong_light(images: Tensor, regions: Tensor) -> Tensor:
+    """The brightest that anything added to a sign may be. Full white would drown a dark photo."""
+    return (2 * light_on(images, regions)).clamp(max=1)

@@ -7,7 +7,7 @@ from typing import Any
 from robustsign.config.attack import AttackSettings
 from robustsign.core.errors import InputError, unknown
 from robustsign.core.text import name_key
-from robustsign.threats.corruptions import CLEAN, Corruption
+from robustsign.threats.corruptions import CLEAN
 from robustsign.threats.description import Description
 from robustsign.threats.noise import Torchattack
 from robustsign.threats.outside import load_threat
@@ -45,7 +45,7 @@ class Catalogue:
         return [threat for threat in every if threat in wanted or threat.about.held_form_of in held]
 
     def planned(self, request: Request) -> list[Threat]:
-        if request.settings.severity and not any(isinstance(threat, Corruption) for threat in self.chosen(request)):
+        if request.settings.severity and not any(threat.about.unit == "severity" for threat in self.chosen(request)):
             raise InputError("--severity is for corruptions, and none is run. Attacks take --eps or --sticker-size.")
         return [planned for threat in self.chosen(request) for planned in threat.planned(request)]
 

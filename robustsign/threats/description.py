@@ -15,6 +15,7 @@ class Description:
     kind: Literal["measured", "attack", "certificate"] = "attack"
     name: str = ""
     family: str = ""  # shared by threats that allow the same changes, and so bound the same accuracy
+    suite: str = ""  # where a report that lacks it should name the suite that has it
     includes: tuple[str, ...] = ()  # weaker threats, for whose requirements this one is evidence too
     checked_by: str = ""  # a stronger attack, which runs at least on a sample to show whether this one is too weak
     curve_of: str = ""  # the threat whose points at other budgets this one supplies

@@ -8,7 +8,7 @@ from importlib import import_module
 
 _IN_ORDER = (
     *("summary", "requirements", "changes", "accuracy", "differences", "classes", "confusions", "slices", "envelope"),
-    *("curves", "gallery", "sticker_maps", "stickers_3d", "protection", "rejection", "trust", "latents", "paper"),
-    "provenance",
+    *("curves", "gallery", "sticker_maps", "stickers_3d", "stickers_universal", "protection", "rejection"),
+    *("trust", "latents", "paper", "provenance"),
 )
 SECTIONS = [import_module(f"{__name__}.{name}") for name in _IN_ORDER]

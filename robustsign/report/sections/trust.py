@@ -43,5 +43,7 @@ def _left_out(report: Report) -> Iterator[str]:
     absent, ran = [t for t in offered if t.name not in report.headline], {f.condition for f in results.figures}
     if partly := [threat.title for threat in absent if threat.name in ran]:
         yield f"Beyond the images that a requirement names: {'; '.join(partly)}."
-    if never := [threat.title for threat in absent if threat.name not in ran]:
-        yield f"Left out of this run: {'; '.join(never)}."
+    never = [threat for threat in absent if threat.name not in ran]
+    for suite in sorted({threat.suite for threat in never}):
+        titles = "; ".join(threat.title for threat in never if threat.suite == suite)
+        yield f"Left out, from --suite {suite}: {titles}." if suite else f"Left out of this run: {titles}."

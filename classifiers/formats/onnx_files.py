@@ -24,6 +24,7 @@ from robustsign.classifiers.formats.graph_copies import GraphCopy, GraphFile
 from robustsign.classifiers.formats.onnx_quantisation import make_weights_unsigned
 from robustsign.classifiers.formats.preprocessing import Integers
 
+_CPU = torch.device("cpu")
 EXPORT_KEY = "robustsign"  # the metadata in which our own exports describe themselves
 EXPORTED_FACTS = ("classes", "class_ids", "crop", "trained_on", "trained_images", "exposure")
 _NAME_KEYS = ("names", "classes", "class_names", "labels", "id2label")
@@ -46,7 +47,7 @@ def accepts(path: Path) -> bool:
 
 
 def read(path: Path, device: torch.device, trust: bool) -> "OnnxModel":
-    return OnnxModel(path)
+    return OnnxModel(path, device)
 
 
 def exported_facts(model: onnx.ModelProto) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def exported_facts(model: onnx.ModelProto) -> dict[str, Any]:
 class OnnxModel(GraphFile):
     network: "_Runtime"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, device: torch.device = _CPU) -> None:
         try:
             self.model = onnx.load(path, format="protobuf", load_external_data=False)
         except DecodeError as error:
@@ -66,13 +67,14 @@ class OnnxModel(GraphFile):
         tensors = list(_within(self.model, TensorProto))
         outside = {ExternalDataInfo(tensor).location for tensor in tensors if uses_external_data(tensor)}
         check_model_files(files := [path, *(path.parent / name for name in sorted(outside))])
-        runtime = _Runtime(path, path)
+        self.reduced_precision = any(t.data_type in _NARROW_TYPES for t in tensors)
+        # Each provider rounds narrow types in its own way, and a verdict must not depend on the device.
+        runtime = _Runtime(path, path, _CPU if self.reduced_precision else device)
         super().__init__(path.stem, "ONNX", runtime, files, runtime.shape)
         self.source = runtime.source
         if runtime.dtype.kind in "iu":
             self.integers = Integers(runtime.dtype, *self._quantiser("DequantizeLinear", self.source))
         runtime.quantisers = {name: self._quantiser("QuantizeLinear", name) for name in runtime.outputs}
-        self.reduced_precision = any(t.data_type in _NARROW_TYPES for t in tensors)
         metadata = {entry.key: entry.value for entry in self.model.metadata_props}
         self.class_names = _class_names(metadata)
         exported = exported_facts(self.model)
@@ -106,7 +108,7 @@ class OnnxModel(GraphFile):
             make_weights_unsigned(model.graph)
             del model.graph.output[:]
             model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
-            runtime = _Runtime(model.SerializeToString(), self.files[0], as_written=True)
+            runtime = _Runtime(model.SerializeToString(), self.files[0], _CPU, as_written=True)
         return lambda inputs: list(map(runtime(inputs).__getitem__, names))
 
     def _with_weights(self) -> onnx.ModelProto:
@@ -132,7 +134,9 @@ class OnnxModel(GraphFile):
 class _Runtime:
     """From an input to each output by name, as real numbers where a quantiser gave it."""
 
-    def __init__(self, model: Path | bytes, path: Path, as_written: bool = False) -> None:
+    splits_batches = True  # for a graph that takes one image at a time
+
+    def __init__(self, model: Path | bytes, path: Path, device: torch.device, as_written: bool = False) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # failures come back as exceptions
         options.intra_op_num_threads = torch.get_num_threads()
@@ -140,7 +144,7 @@ class _Runtime:
         if as_written:  # the int8 kernels that replace its operators overflow on some processors
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
-            self.session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+            self.session = onnxruntime.InferenceSession(model, options, providers=_providers(device))
         except Exception as error:  # onnxruntime's exceptions share no other base
             unknown = re.search(r"No Op registered for (\w+)|(\w+)\(-?\d+\) is not a registered", str(error))
             cause = f"it knows no operator {unknown[1] or unknown[2]}" if unknown else first_line(error)
@@ -157,14 +161,29 @@ class _Runtime:
         self.quantisers: dict[str, tuple[Any, ...]] = {}
 
     def __call__(self, inputs: Tensor) -> dict[str, Tensor]:
-        arrays = self.session.run(None, {self.source: np.ascontiguousarray(inputs.detach().cpu().numpy(), self.dtype)})
+        batch = np.ascontiguousarray(inputs.detach().cpu().numpy(), self.dtype)
+        parts = batch[:, None] if self.shape[0] == 1 else [batch]
+        results = [self.session.run(None, {self.source: part}) for part in parts]
         outputs = {}
-        for name, array in zip(self.outputs, arrays, strict=True):
-            if isinstance(array, np.ndarray) and array.dtype.kind in "fiu":
-                if quantiser := self.quantisers.get(name):
-                    array = (array.astype(np.float32) - sum(quantiser[1:])) * quantiser[0]
-                outputs[name] = torch.from_numpy(array).to(inputs.device)
+        for name, (array, *further) in zip(self.outputs, zip(*results, strict=True), strict=True):
+            if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiu":
+                continue
+            if further:
+                if array.shape[:1] != (1,) or any(other.shape != array.shape for other in further):
+                    continue  # it has no row for each image
+                array = np.concatenate([array, *further])
+            if quantiser := self.quantisers.get(name):
+                array = (array.astype(np.float32) - sum(quantiser[1:])) * quantiser[0]
+            outputs[name] = torch.from_numpy(array).to(inputs.device, non_blocking=True)
         return outputs
+
+
+def _providers(device: torch.device) -> list[Any]:
+    """CUDA's comes with the package onnxruntime-gpu. Its defaults are TF32, and kernels chosen anew by a race."""
+    if device.type != "cuda" or "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        return ["CPUExecutionProvider"]
+    options = {"device_id": device.index or 0, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+    return [("CUDAExecutionProvider", options), "CPUExecutionProvider"]
 
 
 def _within(message: Message, kind: type) -> Iterator[Any]:

@@ -51,8 +51,9 @@ def gradient_is_true(trial: Trial, scorers: Sequence[Scorer], rows: Tensor) -> T
     tests += [partial(_same_direction, reach=reach) for reach in _REACHES]
     confirmed = torch.zeros_like(rows, dtype=torch.bool)
     for test, scorer in product(tests, scorers):
-        if not confirmed.all():
-            confirmed[~confirmed] = test(trial, scorer, rows[~confirmed])
+        if not len(doubted := (~confirmed).nonzero()[:, 0]):
+            break
+        confirmed[doubted] = test(trial, scorer, rows[doubted])
     return confirmed
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import torch
 
     from robustsign.data.dataset import Dataset
+    from robustsign.data.photo_files import Use
     from robustsign.models.model import Model
 
 
@@ -57,7 +58,8 @@ class Context:
         given = self.settings.data
         return given if given.path else DataSettings(**self.run.training_data() | given.model_dump(exclude_unset=True))
 
-    def dataset(self, settings: DataSettings) -> "Dataset":
+    def dataset(self, settings: DataSettings, to_test: Sequence[str] = ()) -> "Dataset":
+        """`to_test` names the models, where they are known and the command trains none."""
         from robustsign.data.loading import open_dataset
 
         if not settings.path and not self.run.dataset.exists():
@@ -67,10 +69,16 @@ class Context:
             )
         if settings not in self._datasets:
             source = settings.path or self.run.dataset
+            use = self._testing(to_test) if to_test else None
             self._datasets[settings] = open_dataset(
-                source, settings.crop, settings.skip_bad, settings.variant, self.run.folder
+                source, settings.crop, settings.skip_bad, settings.variant, self.run.folder, use
             )
         return self._datasets[settings]
+
+    def _testing(self, sources: Sequence[str]) -> "Use":
+        from robustsign.evaluation.foresight import for_testing
+
+        return for_testing(partial(self.open_models, sources), self.settings.attack)
 
     def model_names(self) -> list[str]:
         if names := self.run.model_names():

@@ -9,7 +9,7 @@ from typing import Any
 
 import PIL
 
-REVISION = 1  # raise it when a photo is decoded, fingerprinted or measured otherwise
+REVISION = 2  # raise it when a photo is decoded, fingerprinted or measured otherwise
 SECONDS_BETWEEN_WRITES = 2  # a check that is over sooner leaves no file
 
 
@@ -44,11 +44,10 @@ class CheckLog:
     def get(self, key: str | None) -> Any:
         return self._found.get(key or "")
 
-    def add(self, key: str | None, findings: object) -> None:
-        if key:
-            self._unwritten.append(json.dumps([key, findings]))
-            if time.monotonic() - self._last_write >= SECONDS_BETWEEN_WRITES:
-                self._write()
+    def add(self, key: str, findings: object) -> None:
+        self._unwritten.append(json.dumps([key, findings]))
+        if time.monotonic() - self._last_write >= SECONDS_BETWEEN_WRITES:
+            self._write()
 
     def finish(self) -> None:
         if self._unwritten and self._path and self._path.exists():

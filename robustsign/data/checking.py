@@ -4,15 +4,17 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from robustsign.core.errors import InputError, some
+from robustsign.core.parallel import in_threads
 from robustsign.core.progress import progress
 from robustsign.data import gtsrb
 from robustsign.data.boxes import Corners
@@ -21,8 +23,8 @@ from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.labels import number_classes, settle_splits
 from robustsign.data.listing import Entry, Listing
 from robustsign.data.measures import MEASURES, measure
-from robustsign.data.photo_files import KeptSigns, PhotoFiles
-from robustsign.data.photos import BadPhotoError, Photo, decode, fingerprint, remarked
+from robustsign.data.photo_files import KeptSigns, PhotoFiles, Use, sketch
+from robustsign.data.photos import BadPhotoError, Photo, decode, decoding_in_threads, fingerprint, remarked
 
 _TRACK_AND_FRAME = re.compile(r"(?:\d{5}_)?(\d{5})_\d{5}(?:\.[^.]+)?")  # Kaggle's copy puts the class in front
 _LIKE_A_BOX = re.compile(r"x|cx|x_?cent(er|re)|b?box(_.*)?")
@@ -53,17 +55,17 @@ class _Sign:
         return cls(entry, tuple(size), bytes.fromhex(whole), remarks, roi and tuple(roi), bytes.fromhex(own), measures)
 
 
-def checked(listing: Listing, crop: bool, skip_bad: bool, log: CheckLog) -> Dataset:
+def checked(listing: Listing, crop: bool, skip_bad: bool, log: CheckLog, use: Use) -> Dataset:
     """Frames are always cropped to their boxes: as a whole, a photo of several signs has no one right answer."""
     of_frames = listing.of_frames or listing.has_several_signs_in_a_photo()
     notes = list(listing.notes)
     if of_frames and not (crop or listing.of_frames):
         notes.append("Some images hold several signs, so every sign is cut to its box, as with --crop roi.")
     crop = of_frames or (crop and any(entry.box for entry in listing.entries))
-    checker = _Checker(crop, of_frames, log)
+    checker = _Checker(crop, of_frames, log, use)
     signs, bad = checker.signs(listing.entries), checker.bad
-    if bad and not (skip_bad and signs):
-        raise InputError(f"{some(bad, 10)}. Mend or remove such images, or pass --skip-bad to leave them out.")
+    if (fatal := bad if use.trains or not signs else checker.bad_for_tests) and not (skip_bad and signs):
+        raise InputError(f"{some(fatal, 10)}. Mend or remove such images, or pass --skip-bad to leave them out.")
     entries = [sign.entry for sign in signs]
     paths, files = [entry.path for entry in entries], _file_names(signs, listing.root)
     is_gtsrb = not listing.of_frames and gtsrb.is_layout(listing.root, paths)
@@ -114,41 +116,64 @@ def checked(listing: Listing, crop: bool, skip_bad: bool, log: CheckLog) -> Data
     )
 
 
+class _Findings(NamedTuple):
+    """Of one photo."""
+
+    signs: list[_Sign]
+    faults: list[str]
+    new_key: str | None = None  # under which the log lacks them
+
+
 class _Checker:
-    def __init__(self, crop: bool, of_frames: bool, log: CheckLog) -> None:
-        self._crop, self._of_frames, self._log = crop, of_frames, log
+    def __init__(self, crop: bool, of_frames: bool, log: CheckLog, use: Use) -> None:
+        self._crop, self._of_frames, self._log, self._use = crop, of_frames, log, use
         self.bad: list[str] = []
+        self.bad_for_tests: list[str] = []  # those of `bad` that are not training photos
         self.kept = KeptSigns()
 
     def signs(self, entries: Sequence[Entry]) -> list[_Sign]:
         """Those that can be used, in the order of their paths and boxes."""
         ordered = sorted(entries, key=lambda entry: (entry.path, entry.box.corners if entry.box else ()))
-        signs = []
-        with progress("Checking images", len({entry.path for entry in entries})) as advance:
-            for path, own in groupby(ordered, lambda entry: entry.path):
-                signs += self._signs_in(path, list(own))
+        photos, signs = [list(own) for _, own in groupby(ordered, lambda entry: entry.path)], []
+        with progress("Checking images", len(photos)) as advance:
+            for own, found in zip(photos, self._findings(photos), strict=True):
+                signs += found.signs
+                self.bad += found.faults
+                if any(entry.split != "train" for entry in own):
+                    self.bad_for_tests += found.faults
+                if found.new_key and not found.faults:
+                    self._log.add(found.new_key, [sign.for_log() for sign in found.signs])
                 advance(1)
         self._log.finish()
         return signs
 
-    def _signs_in(self, path: str, entries: list[Entry]) -> list[_Sign]:
+    def _findings(self, photos: Sequence[list[Entry]]) -> Iterator[_Findings]:
+        """The first photo is taken to be as large as the rest."""
+        yield (first := self._check(photos[0]))
+        tested = sum(own[0].split != "train" for own in photos)
+        self.kept.expect(tested, prod(first.signs[0].photo_size) if first.signs else 0, self._use)
+        if self.kept.are_large:
+            with decoding_in_threads() as threads:
+                yield from in_threads(self._check, photos[1:], threads)
+        else:
+            yield from map(self._check, photos[1:])
+
+    def _check(self, entries: list[Entry]) -> _Findings:
+        path = entries[0].path
         key = self._log.key(path, (self._crop, self._of_frames, [(entry.box, entry.split) for entry in entries]))
         if logged := self._log.get(key):
-            return [_Sign.from_log(entry, findings) for entry, findings in zip(entries, logged, strict=True)]
+            return _Findings([_Sign.from_log(*pair) for pair in zip(entries, logged, strict=True)], [])
         try:
             photo = decode(Path(path))
         except BadPhotoError as fault:
-            self.bad.append(str(fault))
-            return []
-        signs, whole = [], fingerprint(photo.image)
+            return _Findings([], [str(fault)])
+        found, whole = _Findings([], [], key), fingerprint(photo.image)
         for entry in entries:
             try:
-                signs.append(self._sign(entry, photo, whole))
+                found.signs.append(self._sign(entry, photo, whole))
             except BadPhotoError as fault:
-                self.bad.append(str(fault))
-        if len(signs) == len(entries):
-            self._log.add(key, [sign.for_log() for sign in signs])
-        return signs
+                found.faults.append(str(fault))
+        return found
 
     def _sign(self, entry: Entry, photo: Photo, whole: bytes) -> _Sign:
         size, roi, measures = photo.image.size, None, _NOT_MEASURED
@@ -159,8 +184,8 @@ class _Checker:
         cut_to = roi if self._crop else None
         image = photo.image.crop(cut_to) if cut_to else photo.image
         if entry.split != "train":
-            measures = measure(image)
-            self.kept.keep(entry.path, cut_to, image)
+            measures = *image.size, *measure(sketch(image))[2:]
+            self.kept.keep((entry.path, cut_to), image)
         return _Sign(entry, size, whole, photo.remarks, roi, fingerprint(image) if self._of_frames else whole, measures)
 
 

@@ -14,20 +14,26 @@ from robustsign.data.checking import checked
 from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.frames import only_repeats_class_folders
 from robustsign.data.layouts import LAYOUTS
+from robustsign.data.photo_files import Use
 from robustsign.data.source import Source
 
 log = logging.getLogger(__name__)
 
 
 def open_dataset(
-    source: str | Path, crop: str = "none", skip_bad: bool = False, variant: str | None = None, run: Path | None = None
+    source: str | Path,
+    crop: str = "none",
+    skip_bad: bool = False,
+    variant: str | None = None,
+    run: Path | None = None,
+    use: Use | None = None,
 ) -> Dataset:
     """With a run folder, a long check of the photos is stored there, and resumes."""
     path = Path(source).expanduser()
     if source == "gtsrb" and not path.exists():
         path = gtsrb.download()
     is_generated = source == "sprites" and not path.exists()
-    dataset = sprites.generated_sprites() if is_generated else _open(path, crop == "roi", skip_bad, run)
+    dataset = sprites.generated_sprites() if is_generated else _open(path, crop == "roi", skip_bad, run, use or Use())
     if crop == "roi" and not dataset.crop:
         raise InputError(f"--crop roi needs the columns Roi.X1, Roi.Y1, Roi.X2 and Roi.Y2, and {path} has none.")
     dataset = sprites.as_variant(dataset, variant) if variant else dataset
@@ -37,7 +43,7 @@ def open_dataset(
     return dataset
 
 
-def _open(path: Path, crop: bool, skip_bad: bool, run: Path | None) -> Dataset:
+def _open(path: Path, crop: bool, skip_bad: bool, run: Path | None, use: Use) -> Dataset:
     if not path.exists():
         raise InputError(f"There is no dataset at {path}.")
     refuse_lfs_pointer(path)
@@ -50,7 +56,7 @@ def _open(path: Path, crop: bool, skip_bad: bool, run: Path | None) -> Dataset:
             found.of_frames and source.is_folder and not crop and only_repeats_class_folders(found, source)
         ):
             continue
-        return checked(found, crop, skip_bad, CheckLog(run and run / ".checked-photos"))
+        return checked(found, crop, skip_bad, CheckLog(run and run / ".checked-photos"), use)
     raise InputError(
         f"{path} is not a folder, a CSV, npz or npy file, or a file of YOLO, COCO or Pascal VOC annotations. "
         "If it is an archive, unpack it first."

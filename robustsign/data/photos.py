@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 from PIL.TiffImagePlugin import TiffImageFile
 
 from robustsign.core.errors import InputError, some
+from robustsign.core.parallel import core_count
 from robustsign.core.text import is_lfs_pointer
 
 MAX_PIXELS = 50_000_000
@@ -24,6 +25,8 @@ UNSUPPORTED_SUFFIXES = {
     *(".heic", ".heif", ".jxl", ".svg", ".exr", ".hdr", ".psd"),
     *(".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"),
 }
+_MOST_THREADS = 4  # each may hold 200 MB
+_BYTES_PER_STRIP = 2**20
 _NEARLY_BLACK, _DIM = 16, 64  # on a scale to 255: what 12 and 14 bits reach in a 16-bit file
 _LEAST_PEAK_OF_BYTES = 32  # floats that stay below this, but not below 1, have no known scale
 
@@ -62,6 +65,13 @@ def decode(path: Path) -> Photo:
             return _in_rgb(image, remarks)
 
 
+@contextmanager
+def decoding_in_threads() -> Iterator[int]:
+    """Gives the number to use. `decode` swaps the process's warning filters, which threads would leave in disorder."""
+    with warnings.catch_warnings(action="ignore"):
+        yield min(core_count(), _MOST_THREADS)
+
+
 def from_array(pixels: np.ndarray) -> Photo:
     """One of the images that `channels_last` returns."""
     scaled = (pixels * 255).round() if pixels.dtype.kind == "f" else pixels
@@ -92,7 +102,10 @@ def upright_size(path: Path) -> tuple[int, int] | None:
 def fingerprint(image: Image.Image) -> bytes:
     """Equal for RGB images with the same pixels, wherever they come from."""
     content = sha256(repr(image.size).encode())
-    content.update(image.tobytes())
+    rows = max(1, _BYTES_PER_STRIP // (3 * image.width))  # all at once would take two more copies of the photo
+    for top in range(0, image.height, rows):
+        strip = image if rows >= image.height else image.crop((0, top, image.width, min(top + rows, image.height)))
+        content.update(strip.tobytes())
     return content.digest()[:16]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from robustsign.data.arrays import from_arrays
 from robustsign.data.dataset import Dataset
 from robustsign.data.loading import open_dataset
 from robustsign.evaluation.evaluate import Evaluation
+from robustsign.evaluation.foresight import for_testing
 from robustsign.evaluation.sequential import for_verifying
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Model
@@ -119,14 +121,14 @@ def _tested(
     settings = for_verifying(settings) if verifying else settings
     if isinstance(data, tuple):
         data = from_arrays(*(part.cpu() if isinstance(part, Tensor) else part for part in data))
-    dataset = (
-        data
-        if isinstance(data, Dataset)
-        else load_dataset(data, **settings.data.model_dump(include={"crop", "skip_bad", "variant"}))
-    )
+    device, sources = choose_device(settings.device), _sources_in(model)
+    ahead = Opener(settings.model, device, trust, None, settings.attack.sticker_size)
+    use = for_testing(lambda: (one if isinstance(one, Model) else ahead.open(one) for one in sources), settings.attack)
+    reading = settings.data.crop, settings.data.skip_bad, settings.data.variant
+    dataset = data if isinstance(data, Dataset) else open_dataset(data, *reading, use=use)
     if settings.data.crop == "roi" and not dataset.crop:
         raise InputError("This dataset is already open without the crop. Pass crop='roi' to load_dataset.")
-    opener = Opener(settings.model, choose_device(settings.device), trust, dataset, settings.attack.sticker_size)
+    opener = replace(ahead, dataset=dataset)
 
     def opened(source: Any) -> Model:
         if isinstance(source, Model) and overrides["model"]:
@@ -136,11 +138,17 @@ def _tested(
     if isinstance(model, Mapping):
         models = [opened(source).named(name) for name, source in model.items()]
     else:
-        models = [opened(source) for source in (model if isinstance(model, list | tuple) else [model])]
+        models = [opened(source) for source in sources]
     helper = opener.open(settings.attack.surrogate) if settings.attack.surrogate else None
     evaluation = Evaluation(models, dataset, settings, helper, objects, only_required=verifying)
     with closing(OutcomeStore()) as store:
         return SavableResults(**vars(evaluation.run(store, until_decided=verifying)))
+
+
+def _sources_in(model: Any) -> list[Any]:
+    if isinstance(model, Mapping):
+        return list(model.values())
+    return list(model) if isinstance(model, list | tuple) else [model]
 
 
 def _overrides(options: dict[str, Any]) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def train(context: Context, encoder: bool = False, baselines: Sequence[str] = ()
 def attack(context: Context, sources: Sequence[str], train_baselines: bool) -> int:
     _check_attack_settings(context)
     with context.run.locked():
-        context.dataset(context.data_settings())  # a missing dataset is the first thing to mend
+        context.dataset(context.data_settings(), sources)  # a missing dataset is the first thing to mend
         missing = [] if sources else [name for name in USUAL_BASELINES if name not in context.model_names()]
         failures = {}
         if missing and train_baselines:
@@ -114,7 +114,7 @@ def _helper_name(context: Context) -> str | None:
 def _attack(context: Context, sources: Sequence[str], failures: Mapping[str, str], verifying: bool = False) -> int:
     # Load
     folder, settings = context.run.folder, context.settings.model_copy(update={"data": context.data_settings()})
-    dataset = context.dataset(settings.data)
+    dataset = context.dataset(settings.data, sources)
     models = context.open_models(sources, dataset)
     helper = context.open_models([name], dataset)[0] if (name := _helper_name(context)) else None
 

@@ -19,7 +19,7 @@ def generators(seed: int, purpose: str, image_ids: Iterable[int]) -> Generators:
 
 def draw(rngs: Generators, sample: Callable[[np.random.Generator], np.ndarray | float], like: Tensor) -> Tensor:
     """One sample per generator, stacked, with the type and device of `like`."""
-    return torch.from_numpy(np.stack([sample(rng) for rng in rngs])).to(like)
+    return torch.from_numpy(np.stack([sample(rng) for rng in rngs])).to(like, non_blocking=True)
 
 
 def ranks(rng: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
@@ -29,7 +29,7 @@ def ranks(rng: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
 
 
 def draw_ranks(rngs: Generators, shape: Sequence[int], device: torch.device) -> Tensor:
-    return torch.from_numpy(np.stack([ranks(rng, shape) for rng in rngs])).to(device).int()
+    return torch.from_numpy(np.stack([ranks(rng, shape) for rng in rngs])).to(device, non_blocking=True).int()
 
 
 def draw_uniform(rngs: Generators, shape: Sequence[int], like: Tensor) -> Tensor:

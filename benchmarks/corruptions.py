@@ -30,7 +30,7 @@ _MEAN_COLOUR = "from torch import nn\ndef load(): return nn.Sequential(nn.Adapti
 def _pieces(count: int, side: int) -> np.ndarray:
     """Different parts of one photo."""
     photo, corners = Image.fromarray(data.astronaut()), np.random.default_rng(0).integers(256, size=(count, 2)).tolist()
-    return np.stack([photo.resize((side, side), box=(x, y, x + 256, y + 256)) for x, y in corners])
+    return np.array([photo.resize((side, side), box=(x, y, x + 256, y + 256)) for x, y in corners])
 
 
 def _library(images: np.ndarray) -> list[np.ndarray]:

@@ -7,7 +7,8 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
 from typing import TypeVar
 
@@ -43,14 +44,20 @@ def side_by_side(function: Callable[[Job], Result], jobs: Sequence[Job], workers
     if workers == 1 or not jobs:
         yield from map(function, jobs)
         return
+    with worker_pool(workers) as pool:
+        futures = deque(pool.submit(function, job) for job in jobs)
+        while futures:
+            yield futures.popleft().result()
+
+
+@contextmanager
+def worker_pool(workers: int) -> Iterator[Executor]:
+    """Processes that share the cores evenly. Each starts only when there is a job for it."""
     context, level = multiprocessing.get_context("spawn"), logging.getLogger("robustsign").getEffectiveLevel()
     lifeline, held_end = context.Pipe(duplex=False)
-    processes = min(workers, len(jobs))
-    with ProcessPoolExecutor(processes, context, _prepare, (lifeline, level, workers)) as pool, held_end:
-        futures = deque(pool.submit(function, job) for job in jobs)
+    with ProcessPoolExecutor(workers, context, _prepare, (lifeline, level, workers)) as pool, held_end:
         try:
-            while futures:
-                yield futures.popleft().result()
+            yield pool
         except BrokenExecutor as error:
             raise RunError(
                 "A worker process died, most likely for want of memory. Repeat the command with fewer --workers."

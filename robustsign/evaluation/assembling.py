@@ -15,6 +15,7 @@ from robustsign.attacks import validity
 from robustsign.attacks.detectors.signs import WINDOW_CHECK
 from robustsign.core import storage
 from robustsign.core.devices import describe_device
+from robustsign.core.text import listing
 from robustsign.data.measures import describe_images
 from robustsign.evaluation.plan import Plan
 from robustsign.evaluation.runner import PlannedFigure, Runner
@@ -24,6 +25,7 @@ from robustsign.results.derived import cross_checked, every_threat
 from robustsign.results.facts import DataFacts, ModelFacts, RunFacts
 from robustsign.results.requirements import stored_form
 from robustsign.results.results import NO_FAIR_SAMPLE, AccuracyFigure, Results, Scope
+from robustsign.threats.corruptions import table_for
 from robustsign.threats.threat import Request
 
 Origins = Mapping[AccuracyFigure, PlannedFigure]
@@ -105,7 +107,7 @@ def _facts(plan: Plan, key: str) -> RunFacts:
         missing_models=plan.missing_models,
         data=cast(DataFacts, data),
         settings=plan.settings.model_dump(mode="json"),
-        severity_table=plan.settings.attack.table,
+        severity_table=listing(list(dict.fromkeys(_severity_table(model, plan) for model in models))),
         requirements=stored_form(plan.requirements),
         not_measured=[{"model": model, "condition": condition} for model, condition in skipped],
         warnings=plan.warnings,
@@ -116,8 +118,13 @@ def _facts(plan: Plan, key: str) -> RunFacts:
     )
 
 
+def _severity_table(model: Model, plan: Plan) -> str:
+    return table_for(Request(plan.settings.attack, model))
+
+
 def _model_facts(model: Model, plan: Plan) -> ModelFacts:
     facts: dict[str, Any] = {key: value for key, value in model.card.items() if key not in _BULKY_FACTS}
     facts |= {"digest": model.digest, "input_size": model.target.size, "resize": str(model.framing)}
     facts |= {"exposure": exposure_of(model.card, plan.dataset), "assumptions": plan.assumptions[model.name]}
+    facts |= {"severity_table": _severity_table(model, plan)}
     return cast(ModelFacts, facts | {"gradients": bool(model.target.surrogates)})

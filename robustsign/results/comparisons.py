@@ -9,7 +9,7 @@ import numpy as np
 
 from robustsign.core.errors import InputError, some
 from robustsign.results.derived import is_replaced
-from robustsign.results.facts import ModelFacts
+from robustsign.results.facts import ModelFacts, severity_table_of
 from robustsign.results.results import AccuracyFigure, Results
 from robustsign.results.statistics import holm, paired_p_value
 from robustsign.results.verdicts import FAIL, INCONCLUSIVE, PASS
@@ -88,7 +88,11 @@ def compare_runs(old: Results, new: Results, earlier_run: str = "", gate: bool =
         )
         if second is None:
             checks.append(GateCheck(model or first.model, first.condition, INCONCLUSIVE, "The new run lacks it."))
-        elif first.threat.same_at_any_size or _size(old, first) == _size(new, second):
+        elif (
+            first.threat.same_at_any_size
+            or _size(old, first) == _size(new, second)
+            or _by_shares(old, first, new, second)
+        ):
             _check_alike(old, first, new, second)
             pairs.append((first, second))
         else:
@@ -149,8 +153,20 @@ def _size(results: Results, figure: AccuracyFigure) -> list[int]:
     return list(results.info["models"][figure.model]["input_size"])
 
 
+def _by_shares(old: Results, first: AccuracyFigure, new: Results, second: AccuracyFigure) -> bool:
+    """Whether both are a corruption as the table `sign` states it, which `cifar` does at 32 px."""
+
+    def is_sign(results: Results, figure: AccuracyFigure) -> bool:
+        table, is_32 = severity_table_of(figure.model, results.info), _size(results, figure) == [32, 32]
+        return table == "sign" or (table == "cifar" and (is_32 or figure.threat.same_at_any_size))
+
+    return first.threat.in_benchmark and is_sign(old, first) and is_sign(new, second)
+
+
 def _check_alike(old: Results, first: AccuracyFigure, new: Results, second: AccuracyFigure) -> None:
     before, after = _test_settings(old, first), _test_settings(new, second)
+    if _by_shares(old, first, new, second):
+        before.pop("severity table")
     for key in before:
         if before[key] != after[key]:
             raise _refusal(f"{first.condition} was run with another {key} ({before[key]} and {after[key]})")
@@ -166,8 +182,8 @@ def _test_settings(results: Results, figure: AccuracyFigure) -> dict[str, object
         return {}
     settings, threat = results.info["settings"], figure.threat
     found = {"seed": settings["seed"]}
-    if threat.highest_severity:
-        found["severity table"] = results.info["severity_table"]
+    if threat.in_benchmark:
+        found["severity table"] = severity_table_of(figure.model, results.info)
     if threat.kind == "attack":
         found["suite"] = "audit" if settings["attack"]["suite"] == "audit" else "all"
     found |= {"strength": threat.strength(figure.severity), "file of the user's": threat.content[:12] or "none"}

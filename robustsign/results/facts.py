@@ -36,6 +36,7 @@ class ModelFacts(TypedDict):
     input_size: tuple[int, int]
     resize: str
     gradients: bool
+    severity_table: NotRequired[str]  # without it, the run's
     given_name: NotRequired[str]  # before it was told apart from others of that name
     assumptions: NotRequired[list[str]]  # that a pass rests on
     preprocessing: NotRequired[dict[str, Any]]  # of a user's model
@@ -61,10 +62,14 @@ class RunFacts(TypedDict):
     data: DataFacts
     approaches: NotRequired[list[list[int]]]  # under --decision: the images of each, in their order
     settings: dict[str, Any]  # as in a config file
-    severity_table: str
+    severity_table: str  # or several in words, where the models' sizes chose them
     requirements: list[dict[str, Any]]  # as in their file
     not_measured: list[NotMeasured]  # for want of gradients
     warnings: list[str]
     notes: NotRequired[list[str]]  # what was chosen by the size of a model's input
     versions: dict[str, str]
     hardware: str
+
+
+def severity_table_of(model: str, facts: RunFacts) -> str:
+    return facts["models"][model].get("severity_table", facts["severity_table"])

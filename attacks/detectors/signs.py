@@ -128,8 +128,8 @@ class SignInFrame:
     def _scores(self, frame: Tensor, candidates: Candidates, smooth: bool) -> Tensor:
         """The logarithm of each class's best score among the boxes on the sign, and last that of the threshold."""
         detector, own = self.detector, replace(self.signs, boxes=self.signs.boxes[self.index, None])
-        with torch.no_grad():
-            nearby = (own.overlaps(candidates.boxes)[:, 0] > _NEARBY).nonzero()[:, 0]
+        with torch._C.DisableTorchFunction():  # the repair of hidden gradients would take this for a cut
+            nearby = (own.overlaps(candidates.boxes.detach())[:, 0] > _NEARBY).nonzero()[:, 0]
         threshold = frame.new_tensor([log(detector.least_score)])
         if not len(nearby):
             return torch.cat([frame.new_full((detector.classes,), log(_FLOOR)), threshold])

@@ -119,7 +119,7 @@ def _facts(plan: Plan, key: str) -> RunFacts:
 
 
 def _severity_table(model: Model, plan: Plan) -> str:
-    return table_for(Request(plan.settings.attack, model))
+    return table_for(Request(plan.settings.attack, model, on_frames=bool(model.detector)))
 
 
 def _model_facts(model: Model, plan: Plan) -> ModelFacts:

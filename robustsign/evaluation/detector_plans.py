@@ -17,21 +17,18 @@ from robustsign.threats.threat import Request, Threat
 _HARDLY_ANY = 0.1  # of the clean signs
 
 
-def prepared(models: Sequence[Model], dataset: Dataset, settings: Settings) -> tuple[Settings, Scenes]:
-    attack = settings.attack
+def scenes_for(models: Sequence[Model], dataset: Dataset, settings: Settings) -> Scenes:
+    """Raises where the run does not suit detectors."""
     if classifiers := [model.name for model in models if not model.detector]:
         raise InputError(
             f"Detectors get frames and classifiers get crops, so test {some(classifiers)} in a run of its own. "
             "To have a classifier read what a detector finds, pass it as --classifier."
         )
-    if attack.surrogate:
+    if settings.attack.surrogate:
         raise InputError("--surrogate is for classifiers. Leave it out for a detector.")
     if dataset.has_boxes and not dataset.crop:
         dataset = open_dataset(dataset.source, "roi", settings.data.skip_bad or bool(dataset.bad_files))
-    # A sign in a frame is about as many pixels across as the images that this table was made for.
-    if not attack.severity_table and attack.corruption_engine == "torch":
-        attack = attack.model_copy(update={"severity_table": "cifar"})
-    return settings.model_copy(update={"attack": attack}), Scenes(dataset, settings.data.skip_bad)
+    return Scenes(dataset, settings.data.skip_bad)
 
 
 def descriptions(catalogue: Catalogue, attack: AttackSettings) -> dict[str, Description]:

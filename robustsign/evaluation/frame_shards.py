@@ -94,7 +94,8 @@ class FrameShard:
             in_window = trial.enter_window()
             threat.search(trial, tools)
             # Pixels far from a sign sway it too. A stronger attack inherits this from the one that it builds on.
-            if in_window and threat.on_frames == "frame" and not threat.after and trial.standing[0]:
+            needs_frame = not threat.after or trial.noted("only_window_fooled")[0]
+            if in_window and threat.on_frames == "frame" and trial.standing[0] and needs_frame:
                 trial.leave_window()
                 threat.search(trial, tools)
         return trial.outcomes[0]

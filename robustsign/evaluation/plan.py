@@ -52,11 +52,9 @@ class Plan:
 
         With `only_required`, the requirements choose the threats, and not the suite.
         """
-        self.scenes = None
-        if any(model.detector for model in models):
-            settings, self.scenes = detector_plans.prepared(models, dataset, settings)
-            dataset = self.scenes.dataset
-        attack, on_frames = settings.attack, self.scenes is not None
+        attack, on_frames = settings.attack, any(model.detector for model in models)
+        self.scenes = detector_plans.scenes_for(models, dataset, settings) if on_frames else None
+        dataset = self.scenes.dataset if self.scenes else dataset
         if attack.limit and attack.first:
             raise InputError("--limit draws a sample and --first takes the first images. Give only one of them.")
         self.dataset, self.settings, self.warnings = dataset, settings, list(dataset.notes)

@@ -118,6 +118,11 @@ class Results:
     def false_alarm_interval(self, counts: FrameCounts, tail: float = TAIL) -> tuple[float, float]:
         return counts.interval(self.repeats.most if self.repeats else 1, tail)
 
+    def false_alarms_in_words(self, counts: FrameCounts) -> str:
+        low, high = self.false_alarm_interval(counts)
+        total, frames = sum(counts.false_alarms), len(counts.false_alarms)
+        return f"{counts.per_frame:.2f} per frame ({low:.2f}–{high:.2f}), {total:,} in {frames:,} frames"
+
     def labels(self, images: np.ndarray) -> np.ndarray:
         return self.images["label"].to_numpy()[_rows_of(images, self.images.index)]
 

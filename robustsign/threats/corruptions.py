@@ -37,10 +37,10 @@ _LARGEST_ENLARGEMENT = 2  # of the images that a table was made for, beyond whic
 
 
 def table_for(request: Request) -> str:
-    """The severity table in force for the request's model."""
+    """The severity table in force for the request's model. In a frame, a sign has about the size that cifar is for."""
     settings = request.settings
     is_open = settings.severity_table is None and settings.corruption_engine == "torch"
-    return "sign" if is_open and is_large(request.size) else settings.table
+    return "sign" if is_open and not request.on_frames and is_large(request.size) else settings.table
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Corruption(Measured):
         ]
 
     def warnings(self, request: Request) -> list[str]:
-        (height, width), made_for = request.size, MADE_FOR.get(self.table)
+        (height, width), made_for = request.size, None if request.on_frames else MADE_FOR.get(self.table)
         if not made_for or self.name in _SAME_AT_ANY_SIZE or max(height, width) <= _LARGEST_ENLARGEMENT * made_for:
             return []
         return [
@@ -110,6 +110,10 @@ class Corruption(Measured):
             "are too fine to matter, so a model can look more robust than it is. Use --severity-table sign"
             f"{', without the reference engine' if self.engine == 'reference' else ''}."
         ]
+
+    @property
+    def moves_signs(self) -> bool:
+        return self.name == "elastic_transform"
 
     def apply(self, batch: Batch) -> Tensor:
         return corrupt(

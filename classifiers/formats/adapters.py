@@ -43,7 +43,7 @@ class Adapted:
         """All that could be scores, for inputs that are already preprocessed."""
         inputs = inputs.contiguous() if self.contiguous else inputs
         length = 1 if self.one_at_a_time else self.fixed_batch
-        if length is None:
+        if length is None or (self.fixed_batch == 1 and getattr(self.network, "splits_batches", False)):
             return self._run(inputs)
         parts = [self._run(inputs[start : start + length]) for start in range(0, len(inputs), length)]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

@@ -96,14 +96,16 @@ class Dataset:
         box, photo = self._box(index), self.read(index)
         return photo.crop(box) if box else photo
 
-    def pixels(self, indices: Sequence[int] | np.ndarray, size: Size, resize: Framing | str = "bilinear") -> np.ndarray:
-        """N×H×W×3 bytes."""
+    def pixels(
+        self, indices: Sequence[int] | np.ndarray, size: Size, resize: Framing | str = "bilinear", roughly: bool = False
+    ) -> np.ndarray:
+        """N×H×W×3 bytes. `roughly` spares decoding a large photo again, where no figure rests on the pixels."""
         framing = Framing(resize) if isinstance(resize, str) else resize
         pixels = np.empty((len(indices), *size, 3), np.uint8)
-        for row, index in enumerate(indices):
-            if isinstance(self.read, PhotoFiles):
-                pixels[row] = self.read.resized(int(index), self._box(index), size, framing)
-            else:
+        if isinstance(self.read, PhotoFiles):
+            self.read.fill(pixels, [(int(index), self._box(index)) for index in indices], (size, framing), roughly)
+        else:
+            for row, index in enumerate(indices):
                 pixels[row] = np.asarray(framing.image(self.sign(index), size))
         return pixels
 
@@ -116,10 +118,10 @@ class Dataset:
             if self.masks is not None:
                 mask = Image.fromarray(np.unpackbits(self.masks[index], 1, self.masks.shape[1]) * 255)
             elif self.rois is not None and self.rois[index, 0] >= 0:
-                mask = Image.new("L", self.sign(index).size)
+                mask = Image.new("L", self._size_of(index))
                 mask.paste(255, (0, 0, *mask.size) if self.crop else tuple(self.rois[index].tolist()))
             elif not required:
-                mask = Image.new("L", self.sign(index).size, 255)
+                mask = Image.new("L", self._size_of(index), 255)
             else:
                 raise InputError(
                     f"{self.files[index]} has no mask and no ROI that fits it, so a sticker cannot be held to the "
@@ -127,6 +129,12 @@ class Dataset:
                 )
             regions[row] = np.asarray((framing or Framing()).mask(mask, size)) >= 128
         return regions
+
+    def _size_of(self, index: int) -> tuple[int, int]:
+        """The sign's width and height, without decoding a photo that was measured."""
+        if self.measures is None or np.isnan(self.measures[index, 0]):
+            return self.sign(index).size
+        return int(self.measures[index, 0]), int(self.measures[index, 1])
 
     def _box(self, index: int) -> Corners | None:
         return tuple(self.rois[index].tolist()) if self.crop and self.rois is not None else None

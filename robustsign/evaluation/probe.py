@@ -93,7 +93,8 @@ class _Sample:
         return np.array([places.get(number, self.model.outputs) for number in ids.tolist()])
 
     def _read(self, framing: Framing, crop: bool) -> np.ndarray:
-        return replace(self.dataset, crop=crop).pixels(self.images, self.model.target.size, framing)
+        is_stated = (framing, crop) == (self.model.framing, self.dataset.crop)
+        return replace(self.dataset, crop=crop).pixels(self.images, self.model.target.size, framing, not is_stated)
 
     def _ask(self, setup: _Setup, start: int) -> np.ndarray:
         judge = self.model.target.judge

@@ -71,7 +71,7 @@ class Plan:
             self._chosen += [self.catalogue.named(name) for name in named if name != EVERY_THREAT.name]
         if self.scenes:
             self.warn(detector_plans.warnings(self.scenes, self._chosen))
-            self._chosen = list(filter(self._suits, self._chosen))
+            self._chosen = [threat for threat in self._chosen if threat.on_frames]
         for threat in self._chosen:
             threat.set_up(
                 Request(attack, dataset=dataset, on_frames=on_frames)
@@ -118,9 +118,6 @@ class Plan:
     @cached_property
     def properties(self) -> pd.DataFrame:
         return describe_images(self.dataset, self.dataset.indices("test"))
-
-    def _suits(self, threat: Threat) -> bool:
-        return not self.scenes or threat.on_frames is not None
 
     def _names(self, rows: Sequence[int]) -> str:
         return some(self.class_table.rows[row].name for row in rows)
@@ -179,9 +176,7 @@ class Plan:
         return self.approaches.touching(images, chosen) if self.approaches else chosen
 
     def _plan_suite(self, subject: Subject) -> None:
-        threats = (
-            list(filter(self._suits, self.catalogue.planned(self.request(subject)))) if self.has_suite else [CLEAN]
-        )
+        threats = self.catalogue.planned(self.request(subject)) if self.has_suite else [CLEAN]
         for threat in threats:
             alike = [other.severity for other in threats if other.name == threat.name]
             default = self.threats[threat.name].default_for(subject.model.name)

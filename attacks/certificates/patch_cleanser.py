@@ -45,9 +45,6 @@ class PatchCleanser(nn.Module):
         self.passes = 0  # images given to the inner model, as the measure of cost
 
     def forward(self, images: Tensor) -> Tensor:
-        if torch.jit.is_tracing():  # a graph cannot skip the second round
-            masked = torch.where(self.masks[self.pairs].any(1)[:, None], MASK_GREY, images[:, None])
-            return self.from_every_pair(self.inner(masked.flatten(0, 1)).argmax(1).view(-1, len(self.pairs)))
         count = len(self.masks)
         every = torch.ones(len(images), count, dtype=torch.bool, device=images.device).nonzero()
         first = decide(self._masked_scores(images, every[:, 0], self.pair_numbers.diag()[every[:, 1]])).view(-1, count)

@@ -5,11 +5,12 @@ from math import ceil
 import torch
 from torch import Tensor, nn
 
+from robustsign.attacks.stickers.boxes import images_per_pass
 from robustsign.attacks.target import Scorer, decide, margin
 
 MASKS_PER_SIDE = 6
 MASK_GREY = 128 / 255
-_PIXELS_PER_PASS, _PAIRS_AT_ONCE = 2**19, 111
+_PAIRS_AT_ONCE = 111
 _CLEAR_LEAD = 1e-4  # of the largest score: a smaller lead could be lost to rounding in a batch of another size
 
 
@@ -46,12 +47,14 @@ class PatchCleanser(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         count = len(self.masks)
-        every = torch.ones(len(images), count, dtype=torch.bool, device=images.device).nonzero()
-        first = decide(self._masked_scores(images, every[:, 0], self.pair_numbers.diag()[every[:, 1]])).view(-1, count)
+        every = torch.cartesian_prod(torch.arange(len(images), device=images.device), self.pair_numbers.diag())
+        first = decide(self._masked_scores(images, *every.T)).view(-1, count)
         second = first[..., None].repeat(1, 1, count)
         image, mask = self._dissenting(first).nonzero().T
         if len(image):
-            scores = self._masked_scores(images, image.repeat_interleave(count), self.pair_numbers[mask].flatten())
+            scores = self._masked_scores(
+                images, image[:, None].expand(-1, count).flatten(), self.pair_numbers[mask].flatten()
+            )
             second[image, mask] = decide(scores).view(-1, count)
         return self._scores(first, second)
 
@@ -61,19 +64,22 @@ class PatchCleanser(nn.Module):
         return self._scores(answers.flatten(1)[:, :: len(self.masks) + 1], answers)
 
     @torch.no_grad()
-    def certifies(self, image: Tensor, label: int) -> bool:
-        """Whether the inner model is right under every pair of masks. No sticker can then change our answer."""
-        for numbers in torch.arange(len(self.pairs), device=image.device).split(_PAIRS_AT_ONCE):
-            scores = self._masked_scores(image[None], torch.zeros_like(numbers), numbers)
-            lead = margin(scores, torch.full_like(numbers, label))
-            if not (lead > _CLEAR_LEAD * scores.nan_to_num(0, 0, 0).abs().amax(1)).all() or scores.isnan().any():
-                return False
-        return True
+    def certified(self, images: Tensor, labels: Tensor) -> list[bool]:
+        """Whether the inner model is right on each image under every pair of masks. No sticker can then mislead us."""
+        left = torch.arange(len(images), device=images.device)
+        for numbers in torch.arange(len(self.pairs), device=images.device).split(_PAIRS_AT_ONCE):
+            rows, pair_numbers = torch.cartesian_prod(left, numbers).T
+            scores = self._masked_scores(images, rows, pair_numbers)
+            is_clear = margin(scores, labels[rows]) > _CLEAR_LEAD * scores.nan_to_num(0, 0, 0).abs().amax(1)
+            left = left[(is_clear & ~scores.isnan().any(1)).view(len(left), -1).all(1)]
+            if not len(left):
+                break
+        return torch.zeros_like(labels, dtype=torch.bool).index_fill_(0, left, True).tolist()
 
     @torch.no_grad()
     def _masked_scores(self, images: Tensor, rows: Tensor, pair_numbers: Tensor) -> Tensor:
         self.passes += len(rows)
-        length = max(1, _PIXELS_PER_PASS // self.masks[0].numel())
+        length = images_per_pass(images)
         return torch.cat(
             [
                 self.inner(images[own].masked_fill_(self.masks[self.pairs[numbers]].any(1, True), MASK_GREY))

@@ -14,7 +14,8 @@ Pair = tuple[int, int]
 class Boxes:
     """P boxes of one size, which may reach over a map's edge.
 
-    The same positions are tried on image after image, so all that derives from them is remembered.
+    Their geometry is worked out on the CPU, which a GPU then need not wait for. The same positions are tried on
+    image after image, so all that derives from them is remembered.
     """
 
     corners: Tensor  # P×2: top and left
@@ -28,7 +29,7 @@ class Boxes:
 
     def pixels(self) -> tuple[Tensor, Tensor, Tensor]:
         """The variant, row and column of every pixel of every box."""
-        variant, down, right = torch.ones(len(self.corners), *self.size, device=self.corners.device).nonzero().T
+        variant, down, right = torch.ones(len(self.corners), *self.size).nonzero().T
         return variant, self.corners[variant, 0] + down, self.corners[variant, 1] + right
 
     def through_filter(self, reach: Pair, stride: Pair, padding: Pair, output_size: Pair) -> tuple["Boxes", "Boxes"]:
@@ -56,20 +57,19 @@ class Boxes:
 
         return self if all(other is self for other in others) else self.remember(tuple(others), derive)
 
-    def lookup(self, wanted: "Boxes", map_size: Pair) -> Tensor:
+    def lookup(self, wanted: "Boxes", map_size: Pair, device: torch.device) -> Tensor:
         """Where each pixel of `wanted` is in a table of these boxes' pixels, then the map's, then padding."""
 
         def derive() -> Tensor:
-            count, area, device = len(self.corners), self.size[0] * self.size[1], self.corners.device
-            rows = wanted.corners[:, 0, None, None] + torch.arange(wanted.size[0], device=device)[:, None]
-            columns = wanted.corners[:, 1, None, None] + torch.arange(wanted.size[1], device=device)
+            count, area = len(self.corners), self.size[0] * self.size[1]
+            rows = wanted.corners[:, 0, None, None] + torch.arange(wanted.size[0])[:, None]
+            columns = wanted.corners[:, 1, None, None] + torch.arange(wanted.size[1])
             down, right = rows - self.corners[:, 0, None, None], columns - self.corners[:, 1, None, None]
-            in_box = torch.arange(count, device=device)[:, None, None] * area + down * self.size[1] + right
+            in_box = torch.arange(count)[:, None, None] * area + down * self.size[1] + right
             in_map = count * area + rows * map_size[1] + columns
             index = torch.where(_inside(down, right, self.size), in_box, in_map)
-            return (
-                index.where(_inside(rows, columns, map_size), count * area + map_size[0] * map_size[1]).flatten().int()
-            )
+            index = index.where(_inside(rows, columns, map_size), count * area + map_size[0] * map_size[1])
+            return index.flatten().int().to(device, non_blocking=True)
 
         return self.remember((wanted, map_size), derive)
 
@@ -112,7 +112,7 @@ class Window:
         table = torch.cat(
             [pixel_rows(self.values), pixel_rows(self.clean), self.clean.new_full((1, channels), outside)]
         )
-        picked = table.index_select(0, self.boxes.lookup(wanted, size_of(self.clean)))
+        picked = table.index_select(0, self.boxes.lookup(wanted, size_of(self.clean), table.device))
         return picked.view(-1, *wanted.size, channels).permute(0, 3, 1, 2)
 
     def whole(self) -> Tensor:
@@ -120,8 +120,13 @@ class Window:
 
 
 def paste(image: Tensor, patch: Tensor, corners: Tensor) -> Tensor:
-    """Copies of a 3×H×W image, with a 3×h×w patch at each of the corners."""
-    copies = image.permute(1, 2, 0).repeat(len(corners), 1, 1, 1)
-    places = copies.unfold(1, patch.shape[1], 1).unfold(2, patch.shape[2], 1)
+    """Copies of a 3×H×W image, with a 3×h×w patch at each of the corners. Each corner may have its own of both."""
+    copies = image.expand(len(corners), -1, -1, -1).permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format)
+    places = copies.unfold(1, patch.shape[-2], 1).unfold(2, patch.shape[-1], 1)
     places[torch.arange(len(corners), device=corners.device), corners[:, 0], corners[:, 1]] = patch
     return copies.permute(0, 3, 1, 2)
+
+
+def images_per_pass(like: Tensor) -> int:
+    """A CPU is fastest on batches that fit its caches, and a GPU on large ones."""
+    return max(1, (2**19 if like.is_cpu else 2**23) // (like.shape[-2] * like.shape[-1]))

@@ -5,6 +5,7 @@ once by just the taps that meet it, and the products are summed into the outputs
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from math import prod
 
@@ -26,6 +27,11 @@ class _Plan:
     starts: Tensor  # of each output's terms
     table_rows: int
 
+    def to(self, device: torch.device) -> "_Plan":
+        up = partial(Tensor.to, device=device, non_blocking=True)
+        phases = [(phase, up(in_window), up(in_map)) for phase, in_window, in_map in self.phases]
+        return _Plan(phases, up(self.terms), up(self.starts), self.table_rows)
+
 
 def pays_off(window: Window, weight: Tensor, stride: Pair, outputs: Boxes) -> bool:
     taps = weight[0, 0].numel()
@@ -37,7 +43,7 @@ def convolve_change(
     window: Window, weight: Tensor, stride: Pair, padding: Pair, outputs: Boxes, clean: Tensor
 ) -> Tensor:
     geometry = size_of(window.clean), size_of(weight), stride, padding, outputs, size_of(clean)
-    plan: _Plan = window.boxes.remember(geometry, lambda: _plan(window.boxes, *geometry))
+    plan: _Plan = window.boxes.remember(geometry, lambda: _plan(window.boxes, *geometry).to(clean.device))
     changed, unchanged, channels = pixel_rows(window.values), pixel_rows(window.clean), len(weight)
     table, filled = clean.new_empty(plan.table_rows, channels), prod(size_of(clean))
     table[:filled] = pixel_rows(clean)
@@ -57,14 +63,14 @@ def _plan(
     variant, row, column = boxes.pixels()
     on_map = (row >= 0) & (row < map_size[0]) & (column >= 0) & (column < map_size[1])
     _, output_row, output_column = outputs.pixels()
-    owners = [torch.arange(len(output_row), device=row.device)]
+    owners = [torch.arange(len(output_row))]
     sources = [output_row.clamp(0, output_size[0] - 1) * output_size[1] + output_column.clamp(0, output_size[1] - 1)]
     phases, table_rows = [], prod(output_size)
     for phase in product(range(min(stride[0], kernel[0])), range(min(stride[1], kernel[1]))):
         in_phase = ((row + padding[0]) % stride[0] == phase[0]) & ((column + padding[1]) % stride[1] == phase[1])
         chosen = (on_map & in_phase).nonzero()[:, 0]
         phases.append(((phase[0], phase[1]), chosen, (row * map_size[1] + column)[chosen]))
-        taps = torch.cartesian_prod(*(torch.arange(phase[a], kernel[a], stride[a], device=row.device) for a in (0, 1)))
+        taps = torch.cartesian_prod(*(torch.arange(phase[a], kernel[a], stride[a]) for a in (0, 1)))
         padded = torch.stack([row, column], 1)[chosen, None] + row.new_tensor(padding)
         place = (padded - taps) // row.new_tensor(stride) - outputs.corners[variant[chosen], None]
         lands = ((place >= 0) & (place < row.new_tensor(outputs.size))).all(2).flatten()

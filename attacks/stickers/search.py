@@ -1,7 +1,6 @@
-"""Square stickers: an exhaustive search over positions, and ROA (Wu, Tong and Vorobeychik, 2020)."""
+"""Square stickers: a search over positions, exhaustive or within a budget, and ROA (Wu, Tong and Vorobeychik, 2020)."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -17,15 +16,17 @@ from robustsign.attacks.harness import Trial
 from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.randomness import draw
 from robustsign.attacks.repair import repaired_surrogates
-from robustsign.attacks.stickers.boxes import paste
-from robustsign.attacks.stickers.scanner import LATTICE, TOLERANCE, Scanner, chunk_length
-from robustsign.attacks.stickers.thinning import coarse_to_fine, lowest_apart, predicted_margins
+from robustsign.attacks.stickers.scan import Scan
+from robustsign.attacks.stickers.scanner import LATTICE, Scanner
+from robustsign.attacks.stickers.thinning import lowest_apart
 from robustsign.attacks.target import Scorer, as_logits
 from robustsign.attacks.validity import Check
 
 _LATTICE_TURNS = torch.tensor([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]])  # Bayer's order
 _ROA_STEPS = [0.05 * 255] * 30
-_CHECKED_ONE_IN, _DENSER = 8, 4  # of the survivors of a thinned search, and how many times its positions they get
+_DENSER = 4  # times the budget, for the near misses and a sample of the other survivors
+_NEAR_MISS = 0.2  # of the clean margin
+_CHECKED_ONE_IN = 8
 
 THINNED_CHECKS = (
     Check(
@@ -35,6 +36,15 @@ THINNED_CHECKS = (
         tolerant=True,
         needs="fell_to_denser_search",
         one_in=_CHECKED_ONE_IN,
+        counts_inherited=True,
+    ),
+    Check(
+        "enough positions for near misses",
+        lambda _, details: details.get("near_miss_fell"),
+        "more positions were still helping: {images} fell only to the denser search",
+        tolerant=True,
+        needs="near_miss_fell",
+        counts_inherited=True,
     ),
 )
 
@@ -50,7 +60,8 @@ def placements(size: tuple[int, int], side: int, region: Tensor | None = None) -
     sign, so this order finds it early. It depends on no model, so that heads can share features.
     """
     allowed = torch.ones(size) if region is None else region.cpu().float()
-    corners = (functional.max_pool2d(-allowed[None], side, 1)[0] < 0).nonzero()
+    blocked = functional.max_pool2d(functional.max_pool2d(-allowed[None], (side, 1), 1), (1, side), 1)[0]
+    corners = (blocked < 0).nonzero()
     turn = _LATTICE_TURNS[corners[:, 0] % LATTICE, corners[:, 1] % LATTICE]
     distance = (2 * corners + side - torch.tensor(size)).square().sum(1)
     return corners[np.lexsort((distance.numpy(), turn.numpy()))]
@@ -65,26 +76,21 @@ def exhaustive(
 ) -> None:
     """Try every patch everywhere. Images whose id is in `mapped` are searched on after they break.
 
-    Where there are more positions than `most_positions`, each patch is tried at only that many, and nothing is mapped.
+    An image with more positions than `most_positions` gets that many tries for each patch, and no map. If it is in
+    `mapped`, it joins the sample on which a denser search checks that one.
     """
-    guides = repaired_surrogates(trial)[0] if most_positions else []
-    for row in trial.survivors().tolist():
-        corners = _corners(trial, row, next(iter(patches.values())).shape[1], most_positions)
-        thinned = bool(most_positions and len(corners) > most_positions)
-        whole_map = trial.batch.ids[row] in mapped and not thinned
-        if most_positions and thinned:
-            margins = _thinned_scan(trial, guides, row, patches, corners, most_positions)
-            if trial.standing[row] and trial.batch.ids[row] % _CHECKED_ONE_IN == 0:
-                _thinned_scan(trial, guides, row, patches, corners, _DENSER * most_positions)
-                trial.outcomes[row].details["fell_to_denser_search"] = not trial.standing[row]
-        else:
-            margins = _scan(trial, scanner, row, patches, corners, whole_map)
-        details = trial.outcomes[row].details
-        if whole_map:
+    scan, thinned = _scan(trial, patches, most_positions)
+    chosen = {row for row in scan.corners if trial.batch.ids[row] in mapped}
+    scan.everywhere([row for row in scan.corners if row not in thinned], scanner, to_the_end=chosen)
+    if most_positions and thinned:
+        _search_thinly(scan, thinned, most_positions, chosen)
+    for row, corners in scan.corners.items():
+        details, margins = trial.outcomes[row].details, scan.margins[row].amin(0)
+        if row in chosen and row not in thinned:
             harmful = np.zeros(trial.target.size, bool)
-            harmful[tuple(corners[~(margins > 0)].T.cpu().numpy())] = True
+            harmful[tuple(corners[~(margins > 0)].T.numpy())] = True
             details["harm_map"] = np.packbits(harmful).tobytes().hex()
-        if trial.standing[row] and len(corners):
+        if scan.stands(row) and len(corners):
             details["closest"] = corners[margins.argmin()].tolist()
 
 
@@ -94,63 +100,53 @@ def harm_map(details: Mapping[str, str], size: tuple[int, int]) -> np.ndarray:
     return bits[: size[0] * size[1]].reshape(size).astype(bool)
 
 
-def _corners(trial: Trial, row: int, side: int, most_positions: int | None) -> Tensor:
-    """Every placement on one image. Notes their number within a region, and whether a budget covers them."""
-    regions, details = trial.batch.regions, trial.outcomes[row].details
-    corners = placements(trial.target.size, side, None if regions is None else regions[row])
-    if regions is not None:
-        details["placements"] = len(corners)
-    if most_positions:
-        details["exhaustive"] = len(corners) <= most_positions
-    return corners.to(trial.standing.device)
+def _scan(trial: Trial, patches: Mapping[str, Tensor], most_positions: int | None) -> tuple[Scan, list[int]]:
+    """A scan of the survivors that has not begun, and its rows with more positions than the budget covers."""
+    size, side, rows = trial.target.size, next(iter(patches.values())).shape[1], trial.survivors().tolist()
+    if trial.batch.regions is None:
+        corners = dict.fromkeys(rows, placements(size, side))
+    else:
+        regions = trial.batch.regions.cpu()
+        corners = {row: placements(size, side, regions[row]) for row in rows}
+        for row in rows:
+            trial.outcomes[row].details["placements"] = len(corners[row])
+    thinned = [row for row in rows if most_positions and len(corners[row]) > most_positions]
+    for row in thinned:
+        trial.outcomes[row].details["exhaustive"] = False
+    return Scan(trial, patches, corners), thinned
 
 
-def _scan(
-    trial: Trial, scanner: Scanner, row: int, patches: Mapping[str, Tensor], corners: Tensor, to_the_end: bool
-) -> Tensor:
-    """The lowest margin at each corner: infinite where the scan stopped early."""
-    image, side = trial.batch.images[row], next(iter(patches.values())).shape[1]
-    margins = image.new_full((len(corners),), torch.inf)
-    length = chunk_length(trial.target.size, side)
-    for start in range(0, len(corners), length):
-        chunk = corners[start : start + length]
-        for name, patch in patches.items():
-            scores = scanner.scores(trial.target, trial.batch.ids[row], image, patch.to(image), chunk)
-            margins[start : start + length].clamp_(max=_submit_suspects(trial, row, name, patch, chunk, scores))
-            if not (trial.standing[row] or to_the_end):
-                return margins
-    return margins
+@torch.no_grad()
+def _search_thinly(scan: Scan, rows: Sequence[int], positions: int, checked: Collection[int]) -> None:
+    """Within the budget. Then a denser search takes the near misses, the rows `checked` and a sample of the rest."""
+    trial, (surrogates, repairs) = scan.trial, repaired_surrogates(scan.trial)
+    searches, scorer = scan.thinnings(rows, next(iter(surrogates), None)), _unsaturated(trial, surrogates, repairs)
+    scan.thinly(searches, positions, scorer)
+    if not (survivors := [row for row in rows if scan.stands(row)]):
+        return
+    every_row = torch.arange(len(trial.outcomes), device=scan.device)
+    clean = trial.margin(as_logits(scorer(trial.batch.images)), every_row).tolist()
+    denser = {}
+    for row, rng in zip(survivors, trial.generators(torch.tensor(survivors), "denser"), strict=True):
+        margins = searches[row].margins[searches[row].tried]
+        if margins.min() <= _NEAR_MISS * clean[row] or _is_flat(margins):
+            denser[row] = "near_miss_fell"
+        elif row in checked or rng.integers(_CHECKED_ONE_IN) == 0:
+            denser[row] = "fell_to_denser_search"
+    scan.thinly({row: searches[row] for row in denser}, _DENSER * positions, scorer)
+    for row, detail in denser.items():
+        trial.outcomes[row].details[detail] = not scan.stands(row)
 
 
-def _thinned_scan(
-    trial: Trial, guides: Sequence[Scorer], row: int, patches: Mapping[str, Tensor], corners: Tensor, budget: int
-) -> Tensor:
-    """The same, trying each patch at only `budget` corners. The first of the `guides` gives a gradient."""
-
-    def score(name: str, patch: Tensor, chosen: Tensor) -> Tensor | None:
-        if not trial.standing[row]:
-            return None
-        return _submit_suspects(trial, row, name, patch, chosen, _scores(trial, trial.target.judge, row, patch, chosen))
-
-    margins = trial.batch.images.new_full((len(corners),), torch.inf)
-    for name, patch in patches.items():
-        if trial.standing[row]:
-            predicted = predicted_margins(trial, guides[0], row, patch.to(margins), corners) if guides else None
-            margins.clamp_(max=coarse_to_fine(corners, patch.shape[1], budget, predicted, partial(score, name, patch)))
-    return margins
+def _unsaturated(trial: Trial, surrogates: Sequence[Scorer], repairs: Collection[str]) -> Scorer:
+    """The judge, or its copy if that gives the same answers by scores from before a softmax flattens them."""
+    is_exact = trial.target.faithful and not trial.random and Repair.EARLY_SCORES not in repairs
+    return surrogates[0] if is_exact and Repair.SQUASHING in repairs else trial.target.judge
 
 
-def _submit_suspects(trial: Trial, row: int, name: str, patch: Tensor, corners: Tensor, scores: Tensor) -> Tensor:
-    """The margins of these scores. The judge confirms what looks like a success, and settles every near-tie."""
-    image, scores = trial.batch.images[row], as_logits(scores)
-    margin = trial.margin(scores, torch.full_like(corners[:, 0], row)).nan_to_num(-torch.inf)
-    doubtful = margin <= TOLERANCE * scores.nan_to_num(0, 0, 0).abs().amax(1)
-    suspects = corners[doubtful][margin[doubtful].argsort(stable=True)]
-    for group in (suspects[:1], suspects[1:]):
-        if len(group) and trial.standing[row]:
-            proposals = paste(image, patch.to(image), group)
-            trial.submit(torch.full_like(group[:, 0], row), proposals, "sticker", position=group, fill=name)
-    return margin
+def _is_flat(margins: Tensor) -> bool:
+    """Scores that are saturated, rounded or mere answers do not say which positions are the most harmful."""
+    return bool(margins.min() == margins.median())
 
 
 def optimised(
@@ -163,42 +159,32 @@ def optimised(
     surrogates, repairs = repaired_surrogates(trial)
     has_one_copy = len(trial.target.surrogates) == 1
     disguised = trial.target.faithful and not {Repair.EARLY_SCORES, Repair.ROUNDING}.isdisjoint(repairs)
-    grey = plain_patch((128,) * 3, side).to(trial.batch.images)
+    scan, thinned = _scan(trial, {"grey": plain_patch((128,) * 3, side)}, most_positions)
+    scan.everywhere([row for row in scan.corners if row not in thinned], scanner)
+    if most_positions and thinned:
+        scan.thinly(scan.thinnings(thinned, surrogates[0]), most_positions, _unsaturated(trial, surrogates, repairs))
+    tried = {row: (own[0] < torch.inf).nonzero()[:, 0] for row, own in scan.margins.items() if scan.stands(row)}
+    margins = {row: scan.margins[row][0, own] for row, own in tried.items() if len(own)}
+    unranked = {row: tried[row] for row, own in margins.items() if has_one_copy and (disguised or _is_flat(own))}
+    by_copy = scan.rescored(unranked, surrogates[0]) if unranked else {}
     starts: list[tuple[int, list[int]]] = []
-    for row in trial.survivors().tolist():
-        corners = _corners(trial, row, side, most_positions)
-        if most_positions and len(corners) > most_positions:
-            margins = _thinned_scan(trial, surrogates, row, {"grey": grey}, corners, most_positions)
-            corners, margins = corners[margins < torch.inf], margins[margins < torch.inf]
-        else:
-            margins = _scan(trial, scanner, row, {"grey": grey}, corners, False)
-        details = trial.outcomes[row].details
-        best = best_apart(corners, margins, positions, side)
-        # Scores that are saturated, rounded or disguised do not say which positions are the most harmful.
-        if has_one_copy and trial.standing[row] and len(corners) and (disguised or margins.min() == margins.median()):
-            margins = trial.margin(
-                _scores(trial, surrogates[0], row, grey, corners), torch.full_like(corners[:, 0], row)
-            )
-            best += [corner for corner in best_apart(corners, margins, positions, side) if corner not in best]
-        if details.get("closest") not in (None, *best):
-            best.append(details["closest"])
+    for row in margins:
+        corners = scan.corners[row][tried[row]]
+        best = best_apart(corners, margins[row], positions, side)
+        if row in by_copy:
+            best += [corner for corner in best_apart(corners, by_copy[row], positions, side) if corner not in best]
+        if (closest := trial.outcomes[row].details.get("closest")) and closest not in best:
+            best.append(closest)
         starts += [(row, corner) for corner in best]
     has_gradient = torch.zeros_like(trial.standing)
     for restart, surrogate in product(range(restarts), surrogates):
-        if starts := [(row, corner) for row, corner in starts if trial.standing[row]]:
+        if starts := [(row, corner) for row, corner in starts if scan.stands(row)]:
             box = _sticker_box(trial, starts, side, f"sticker {restart}" if restart else None)
             loss = (ascent.log_odds, ascent.negative_margin)[restart % 2]
             progress = Ascent("sticker_optimized", loss, _ROA_STEPS).run(trial, surrogate, box)
             has_gradient[box.rows[progress.had_gradient]] = True
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
     note_wrong_gradients(trial, surrogates)
-
-
-@torch.no_grad()
-def _scores(trial: Trial, scorer: Scorer, row: int, patch: Tensor, corners: Tensor) -> Tensor:
-    """By full passes, with the patch at each of the corners."""
-    image, chunks = trial.batch.images[row], corners.split(chunk_length(trial.target.size, patch.shape[1]))
-    return torch.cat([scorer(paste(image, patch.to(image), chunk)) for chunk in chunks])
 
 
 def best_apart(corners: Tensor, margins: Tensor, count: int, side: int) -> list[list[int]]:
@@ -208,9 +194,11 @@ def best_apart(corners: Tensor, margins: Tensor, count: int, side: int) -> list[
 
 def sticker_bounds(levels: Tensor, corners: Tensor, side: int) -> tuple[Tensor, Tensor]:
     """The least and the greatest value of each pixel, with a sticker at each image's corner."""
-    inside = torch.zeros_like(levels, dtype=torch.bool)
-    for mask, (top, left) in zip(inside, corners.tolist(), strict=True):
-        mask[:, top : top + side, left : left + side] = True
+    rows, columns = (
+        torch.arange(length, device=levels.device) - starts[:, None]
+        for length, starts in zip(levels.shape[2:], corners.to(levels.device).T, strict=True)
+    )
+    inside = ((rows >= 0) & (rows < side))[:, None, :, None] & ((columns >= 0) & (columns < side))[:, None, None]
     return levels.masked_fill(inside, 0), levels.masked_fill(inside, 255)
 
 

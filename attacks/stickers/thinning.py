@@ -1,67 +1,106 @@
 """Chooses which positions of a sticker to try, where trying them all would take too long."""
 
-from collections.abc import Callable
-from math import ceil, sqrt
+from collections.abc import Callable, Iterator
+from itertools import islice
+from math import sqrt
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.fft import irfft2, rfft2
 
-from robustsign.attacks.ascent import input_gradient
-from robustsign.attacks.harness import Trial
-from robustsign.attacks.target import Scorer
+from robustsign.attacks.stickers.boxes import size_of
 
-_ROUNDS = 8  # of refinement, which share the half of the budget that the first guesses leave
+_GUESSED, _SPREAD = 0.15, 0.4  # shares of the budget; the rest closes in on the best
+_ROUNDS = 8  # of closing in
 
 
-@torch.enable_grad()
-def predicted_margins(trial: Trial, scorer: Scorer, row: int, patch: Tensor, corners: Tensor) -> Tensor:
-    """For each corner, the change of the margin that the gradient on the clean image predicts."""
-    image = trial.batch.images[[row]].requires_grad_()
-    gradient = input_gradient(trial.margin(scorer(image), corners.new_tensor([row])).sum(), image)
-    covered = functional.avg_pool2d(gradient * image.detach(), patch.shape[1], 1, divisor_override=1).sum(1)
-    return (functional.conv2d(gradient, patch[None])[0] - covered)[0, corners[:, 0], corners[:, 1]]
+def predicted_changes(gradients: Tensor, images: Tensor, patches: Tensor) -> Tensor:
+    """Images×patches×H×W: how much a patch with its corner there changes the value that has these gradients."""
+    size = size_of(images)
+
+    def correlated(maps: Tensor, kernels: Tensor) -> Tensor:
+        """By Fourier transform, whose cost does not grow with the sticker."""
+        return irfft2((rfft2(maps)[:, None] * rfft2(kernels, size).conj()).sum(2), size)
+
+    return correlated(gradients, patches) - correlated(gradients * images, torch.ones_like(patches[:1]))
+
+
+class Thinning:
+    """A search among P×2 corners, on the CPU. Whoever tries those that it offers writes their `margins`.
+
+    It starts with the corners whose `predicted` margins are lowest and with an even spread, and closes in on the best.
+    """
+
+    def __init__(self, corners: Tensor, side: int, predicted: Tensor | None = None) -> None:
+        self.corners, self.side, self.predicted = corners, side, predicted
+        self.margins = torch.full((len(corners),), torch.inf)
+        self.tried = torch.zeros(len(corners), dtype=torch.bool)
+        self._spread = (index for index in _farthest_first(corners.numpy()) if not self.tried[index])
+
+    def rounds(self, budget: int) -> Iterator[Tensor]:
+        """Indices of the corners to try next, until `budget` are tried. A later call with a larger one carries on."""
+        budget = min(budget, len(self.corners))
+        left = budget - int(self.tried.sum())
+        yield from self._offer(self._guesses(int(_GUESSED * left)))
+        yield from self._offer(self.corners.new_empty(0), int(_SPREAD * left))
+        first_step = sqrt(len(self.corners) / (_SPREAD * budget)) / 2
+        for done in range(_ROUNDS):
+            step = max(1, round(first_step ** (1 - done / (_ROUNDS - 2))))
+            share = (budget - int(self.tried.sum())) // (_ROUNDS - done)
+            yield from self._offer(self._beside_the_best(step)[:share], share)
+
+    def _offer(self, chosen: Tensor, count: int = 0) -> Iterator[Tensor]:
+        """The chosen ones, filled up to `count` from the even spread."""
+        self.tried[chosen] = True
+        chosen = torch.cat([chosen, chosen.new_tensor(list(islice(self._spread, max(0, count - len(chosen)))))])
+        self.tried[chosen] = True
+        if len(chosen):
+            yield chosen
+
+    def _guesses(self, count: int) -> Tensor:
+        if self.predicted is None:
+            return self.corners.new_empty(0)
+        hopeful = (~self.tried & (self.predicted < 0)).nonzero()[:, 0]
+        return hopeful[lowest_apart(self.corners[hopeful], self.predicted[hopeful], count, self.side // 3)]
+
+    def _beside_the_best(self, step: int) -> Tensor:
+        """Untried corners one step from a tried one, beside the lowest margins first. Flat scores give none."""
+        promising = (self.margins < self.margins.where(self.tried, torch.nan).nanmedian()).nonzero()[:, 0]
+        best_first = self.corners[promising[self.margins[promising].argsort(stable=True)]]
+        moves = torch.cartesian_prod(*[torch.tensor([0, -step, step])] * 2)
+        untried = torch.full((self.corners.amax(0) + 1 + step).tolist(), -1)  # a negative position meets the far edge
+        untried[tuple(self.corners.T)] = torch.arange(len(self.corners)).masked_fill(self.tried, -1)
+        found = untried[tuple((best_first[:, None] + moves).flatten(0, 1).T)]
+        return found.new_tensor(list(dict.fromkeys(found[found >= 0].tolist())))
 
 
 def coarse_to_fine(
-    corners: Tensor, side: int, budget: int, predicted: Tensor | None, score: Callable[[Tensor], Tensor | None]
+    corners: Tensor, side: int, budget: int, predicted: Tensor | None, score: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """The margin at each corner, infinite where it was not tried. At most `budget` are.
-
-    `score` gives the margins at some corners, or None to end the search. It starts from a lattice and from the
-    corners with the lowest `predicted` margins, and then closes in on the best so far.
-    """
-    margins, tried = corners.new_full((len(corners),), torch.inf, dtype=torch.float32), corners[:, 0] < 0
-    on_lattice = budget // (2 if predicted is None else 4)
-    spacing = ceil(sqrt(len(corners) / max(1, on_lattice)))
-    chosen = ((corners - corners[0]) % spacing == 0).all(1).nonzero()[:on_lattice, 0]
-    if predicted is not None:
-        chosen = torch.cat([chosen, lowest_apart(corners, predicted, budget // 4, side // 3)]).unique()
-    for done in range(_ROUNDS + 1):
-        if not len(chosen) or (found := score(corners[chosen])) is None:
-            break
-        margins[chosen], tried[chosen] = found, True
-        step = max(1, round((spacing / 2) ** (1 - done / (_ROUNDS - 2))))
-        share = (budget - int(tried.sum())) // max(1, _ROUNDS - done)
-        chosen = _untried_around_best(corners, margins, tried, step)[:share]
-    return margins
+    """One whole search. `score` gives the margins at some corners; those that were not tried are infinite."""
+    search = Thinning(corners.cpu(), side, predicted)
+    for chosen in search.rounds(budget):
+        search.margins[chosen] = score(corners[chosen]).to(search.margins)
+    return search.margins.to(corners.device)
 
 
-def _untried_around_best(corners: Tensor, margins: Tensor, tried: Tensor, step: int) -> Tensor:
-    """Indices of the corners one step from a tried one, those beside the lowest margins first."""
-    table = margins.new_full((1, *(corners.amax(0) + 1).tolist()), torch.inf)
-    table[0, corners[:, 0], corners[:, 1]] = margins
-    around = functional.unfold(functional.pad(table, [step] * 4, value=torch.inf), 3, dilation=step)
-    around = around.view(9, *table.shape[1:])[:, corners[:, 0], corners[:, 1]]
-    best = around.amin(0).masked_fill(tried, torch.inf)
-    return best.argsort(stable=True)[: int((best < torch.inf).sum())]
+def _farthest_first(corners: np.ndarray) -> Iterator[int]:
+    """The first corner, then always the farthest from all before it, so that any beginning is spread evenly."""
+    (tops, lefts), index = corners.T.astype(np.int32, order="C"), 0
+    distances = np.full_like(tops, np.iinfo(np.int32).max)
+    for _ in corners:
+        yield index
+        np.minimum(distances, (tops - tops[index]) ** 2 + (lefts - lefts[index]) ** 2, out=distances)
+        index = int(distances.argmax())
 
 
 def lowest_apart(corners: Tensor, values: Tensor, count: int, distance: int) -> Tensor:
     """Indices of the corners with the lowest values, no two within `distance` of each other."""
-    ranked = values.argsort(stable=True)
-    chosen: list[int] = []
-    while len(ranked) and len(chosen) < count:
-        chosen.append(int(ranked[0]))
-        ranked = ranked[(corners[ranked] - corners[ranked[0]]).abs().amax(1) > distance]
+    ranked = values.argsort(stable=True).cpu().numpy()
+    tops, lefts = corners.cpu().numpy()[ranked].T.astype(np.int32, order="C")
+    free, chosen = np.ones(len(ranked), bool), list[int]()
+    while len(chosen) < count and free.any():
+        chosen.append(int(ranked[first := free.argmax()]))
+        free &= (abs(tops - tops[first]) > distance) | (abs(lefts - lefts[first]) > distance)
     return corners.new_tensor(chosen)

@@ -67,9 +67,10 @@ class WindowedModel(fx.Interpreter):
 
     @torch.no_grad()
     def __call__(self, image: Tensor, patch: Tensor, corners: Tensor) -> Tensor:
+        """The corners lie on the CPU."""
         if image is not self._image:
             self._image, self._clean = image, {}
-        key = corners.cpu().numpy().tobytes(), size_of(patch)
+        key = corners.numpy().tobytes(), size_of(patch)
         boxes = self._boxes.setdefault(key, Boxes(corners, size_of(patch)))
         if len(self._boxes) > _REMEMBERED_CHUNKS:
             del self._boxes[next(iter(self._boxes))]

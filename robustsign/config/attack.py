@@ -32,15 +32,22 @@ def _fraction(value: Any) -> Any:
         raise ValueError("should be a number or a fraction, such as 8/255") from None
 
 
-def _pixels_or_percent(value: Any) -> int | str | None:
+def _pixels_or_percent(value: Any) -> int | str:
     text = str(value).replace(" ", "").lower()
     if pixels := re.fullmatch(r"(\d+)(\.0*)?(px)?", text):
         return int(pixels[1])
     if re.fullmatch(r"\d*[.,]?\d+%", text) and (percent := float(text[:-1].replace(",", "."))) <= 100:
         return f"{percent:.10g}%"
-    if value is None:
-        return None
     raise ValueError("should be whole pixels, such as 5, or up to 100% of the image's side, such as 15%")
+
+
+def _count_or_all(value: Any) -> int | str:
+    text = str(value).strip().lower()
+    if text.isdecimal() and int(text):
+        return int(text)
+    if text == "all":
+        return text
+    raise ValueError("should be a whole number above 0, or all")
 
 
 class AttackSettings(RoadSettings):
@@ -88,9 +95,12 @@ class AttackSettings(RoadSettings):
     curves: bool = True  # in an audit: accuracy at other values of ε and other sticker sizes
     surrogate: Annotated[str | None, Flag("MODEL", "A model to transfer adversarial examples from")] = None
     sticker_size: Annotated[
-        int | str | None,
-        BeforeValidator(_pixels_or_percent),
+        Annotated[int | str, BeforeValidator(_pixels_or_percent)] | None,
         Flag("SIDE", "A sticker's side, in the model's pixels or as in 15% (default: 5; above 64 px, 5/32 of a side)"),
+    ] = None
+    sticker_positions: Annotated[
+        Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] | None,
+        Flag("N|all", "How many of its positions to try (default: all; above 64 px, about 80)"),
     ] = None
     sticker_cm: Annotated[int, Flag("N", "Its side on the sign, for sticker_3d")] = Field(default=15, ge=0, le=300)
     sticker_fill: Annotated[Names, Flag("A,B", "Its colours")] = Field(default=["black", "white"], min_length=1)

@@ -1,7 +1,7 @@
 """Square stickers on the image, and the certificate against them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -15,7 +15,7 @@ from robustsign.attacks.certificates.patch_cleanser import PatchCleanser
 from robustsign.attacks.harness import Batch, LinfBudget, Outcome, StickerBudget, Trial
 from robustsign.attacks.stickers import search
 from robustsign.attacks.target import Scorer
-from robustsign.config.attack import USUAL_SIDE, USUAL_STICKER, AttackSettings, scaled_side
+from robustsign.config.attack import USUAL_SIDE, USUAL_STICKER, AttackSettings, is_large, scaled_side
 from robustsign.core import storage
 from robustsign.core.errors import InputError
 from robustsign.data.photos import open_photo
@@ -28,7 +28,10 @@ from robustsign.training.perturbations import with_masks, with_sticker
 
 _CURVE_SIDES = (1, 3, 5, 7, 9)
 _LEAST_AREA = 1 / 256  # of the image. The default sticker covers six times as much at 32 px, and 1.6 times at 64 px
-_described = partial(Description, unit="pixels a side", family="sticker", settings=("sticker_fill", "sticker_region"))
+_TRIES_PER_PLACE = 2  # on a large input, for each sticker that would fit into it side by side
+_FEWEST_TRIES, _MOST_TRIES, _AUDIT_FACTOR = 64, 512, 4
+_SETTINGS = ("sticker_fill", "sticker_region", "sticker_positions")
+_described = partial(Description, unit="pixels a side", family="sticker", settings=_SETTINGS)
 
 
 @dataclass(frozen=True)
@@ -84,14 +87,46 @@ class AnySticker(Threat):
 
 
 @dataclass(frozen=True)
-class Sticker(AnySticker):
+class SearchedSticker(AnySticker):
+    """A sticker whose place is searched for: everywhere, or on a large input within a budget."""
+
+    # The usual budget is left out of the key, so that stored outcomes of an exhaustive search still serve.
+    most_positions: int | None = field(default=None, compare=False)  # None tries them all
+    unusual_budget: str = ""
+
+    checks = search.THINNED_CHECKS
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        sticker, asked = super().set_up(request, severity), request.settings.sticker_positions
+        usual = _usual_budget(request.size, sticker.severity)
+        if asked is None:
+            budget = usual and usual * (_AUDIT_FACTOR if request.is_audit else 1)
+        else:
+            budget = asked if isinstance(asked, int) else None
+        return replace(sticker, most_positions=budget, unusual_budget="" if budget == usual else str(budget or "all"))
+
+    def notes(self, request: Request) -> list[str]:
+        height, width = request.size
+        positions = (height - self.severity + 1) * (width - self.severity + 1)
+        if not self.severity or positions <= (self.most_positions or positions):
+            return super().notes(request)
+        return [
+            *super().notes(request),
+            f"At {height}×{width} pixels, the search for a sticker's place is not exhaustive: it has a budget of "
+            f"{self.most_positions:,} of the {positions:,} positions, and a denser search checks it. "
+            "--sticker-positions sets another budget, or all.",
+        ]
+
+
+@dataclass(frozen=True)
+class Sticker(SearchedSticker):
     patches: tuple[tuple[str, bytes], ...] = ()  # each with a name, as RGB bytes
     mapped: tuple[int, ...] = ()  # images on which every position is scored
 
     about = _described(
         "Plain sticker",
         "A fixed {n}×{n} pixel sticker, placed wherever it does most harm.",
-        skipped_checks={"usable gradients": "it tries every place, and follows no gradient"},
+        skipped_checks={"usable gradients": "it tries place after place, and needs no gradient"},
     )
     suites = ("sticker", "all", "audit")
 
@@ -107,11 +142,11 @@ class Sticker(AnySticker):
         }
 
     def search(self, trial: Trial, tools: Tools) -> None:
-        search.exhaustive(trial, tools.scanner, self.patch_tensors(), self.mapped)
+        search.exhaustive(trial, tools.scanner, self.patch_tensors(), self.mapped, self.most_positions)
 
 
 @dataclass(frozen=True)
-class OptimisedSticker(AnySticker):
+class OptimisedSticker(SearchedSticker):
     positions: int = 3
     restarts: int = 2
 
@@ -135,7 +170,7 @@ class OptimisedSticker(AnySticker):
         return with_curve(self.set_up(request), [_CURVE.set_up(request, side) for side in fitting])
 
     def search(self, trial: Trial, tools: Tools) -> None:
-        search.optimised(trial, tools.scanner, self.severity, self.positions, self.restarts)
+        search.optimised(trial, tools.scanner, self.severity, self.positions, self.restarts, self.most_positions)
 
 
 @dataclass(frozen=True)
@@ -148,7 +183,7 @@ class StickerCurve(OptimisedSticker):
     )
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:
-        return AnySticker.set_up(self, request, severity)
+        return SearchedSticker.set_up(self, request, severity)
 
 
 @dataclass(frozen=True)
@@ -183,9 +218,14 @@ class Certificate(AnySticker):
         assert isinstance(wrapper, PatchCleanser) and wrapper.sticker == self.severity
         # The proof takes the bare model for a fixed function.
         random = Trial(replace(trial.target, judge=wrapper.inner), batch, LinfBudget(0)).random
-        for row, (image, label) in enumerate(zip(batch.images, batch.labels.tolist(), strict=True)):
-            proven = wrapper.certifies(image, label)
+        for row, proven in enumerate(wrapper.certified(batch.images, batch.labels)):
             trial.outcomes[row] = Outcome(proven, trial.outcomes[row].predicted, {"random_outputs": random})
+
+
+def _usual_budget(size: tuple[int, int], side: int) -> int | None:
+    if not (is_large(size) and side):
+        return None
+    return min(max(round(_TRIES_PER_PLACE * size[0] * size[1] / side**2), _FEWEST_TRIES), _MOST_TRIES)
 
 
 def _patches(settings: AttackSettings, side: int) -> tuple[tuple[str, bytes], ...]:

@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from robustsign.attacks import validity
-from robustsign.attacks.harness import Batch, StickerBudget, Trial
+from robustsign.attacks.harness import StickerBudget
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.stickers import search
 from robustsign.attacks.stickers.scanner import Scanner
@@ -85,41 +84,3 @@ def test_heads_share_one_pass_of_their_trunk():
     answers = decide_all([Target(model, (12, 12)) for model in models], images)
     assert len(passes) == 1
     assert all(torch.equal(answer, model(images).argmax(1)) for answer, model in zip(answers, models, strict=True))
-
-
-def weak_spot(width):
-    """Answers class 1 only for white at one place, and leans that way within about `width` px of it."""
-    distance = (torch.arange(40)[:, None] - 26.5).hypot(torch.arange(40) - 9.5)
-    weights = torch.exp(-((distance / width) ** 2))
-
-    def model(images):
-        whiteness = (images.mean(1) * weights).sum((1, 2)) / weights[26:28, 9:11].sum()
-        return torch.stack([torch.full_like(whiteness, 0.999), whiteness], 1)
-
-    return model
-
-
-def thinned_search(model, budget, gradients):
-    passes, images = [], torch.zeros(1, 3, 40, 40)
-
-    def counted(images):
-        passes.append(len(images))
-        return model(images)
-
-    target = Target(counted, (40, 40), (model,) if gradients else ())
-    trial = Trial(target, Batch(images, torch.tensor([0]), [8]), StickerBudget(2))
-    search.exhaustive(trial, Scanner(), {"white": FILLS["white"]}, most_positions=budget)
-    return trial.outcomes[0].details, sum(passes)
-
-
-@pytest.mark.parametrize(("width", "gradients"), [(8, False), (0.5, True)])
-def test_a_thinned_search_finds_the_one_harmful_position_in_1521(width, gradients):
-    details, passes = thinned_search(weak_spot(width), 100, gradients)
-    assert details["position"] == [26, 9] and not details["exhaustive"] and passes <= 103
-
-
-def test_a_search_that_is_too_thin_is_marked():
-    details, _ = thinned_search(weak_spot(8), 16, gradients=False)
-    findings = validity.validate(search.THINNED_CHECKS, [False, True], [details, {}])
-    assert [finding.check for finding in findings if not finding.passed] == ["enough positions"]
-    assert thinned_search(weak_spot(8), 1521, gradients=False)[0]["exhaustive"]

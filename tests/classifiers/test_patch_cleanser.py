@@ -57,7 +57,7 @@ def test_answers_and_certificates_equal_the_papers_algorithm():
         assert answer in by_the_paper(model, wrapper.masks, image)
         both = (wrapper.masks[:, None] | wrapper.masks).flatten(0, 1)[:, None]
         certain = bool((model(torch.where(both, MASK_GREY, image)).argmax(1) == answer).all())
-        assert wrapper.certifies(image, answer) == certain
+        assert wrapper.certified(image[None], torch.tensor([answer])) == [certain]
         kinds[certain] += 1
     assert kinds[True] and kinds[False]
 
@@ -66,7 +66,7 @@ def test_answers_and_certificates_equal_the_papers_algorithm():
 def test_no_sticker_within_the_size_breaks_a_certified_image_though_it_breaks_the_bare_model():
     torch.manual_seed(0)
     image, wrapper = to_floats(colour_pixels([0], (14, 14)))[0], PatchCleanser(Brightest(), 3, (14, 14), 3)
-    assert wrapper.certifies(image, 0) and not wrapper.certifies(image, 1)
+    assert wrapper.certified(torch.stack([image, image]), torch.tensor([0, 1])) == [True, False]
     green = torch.tensor([0.0, 1, 0])[:, None, None]
     for side, fill in product((1, 3), (green, None)):
         stickered = paste(
@@ -87,7 +87,8 @@ def test_a_model_that_gives_no_number_or_random_ones_is_never_proven():
     data = colour_pixels([0, 1, 2]), [0, 1, 2]
     assert robustsign.evaluate(Shaky(), data, "certify").to_frame().status.tolist() == ["ok", "unreliable"]
     silent = PatchCleanser(lambda images: images.mean((2, 3)) * torch.nan, 3, (16, 16), 5)
-    assert not silent.certifies(to_floats(data[0])[0], 0) and silent(to_floats(data[0])).isnan().all()
+    assert silent.certified(to_floats(data[0])[:1], torch.tensor([0])) == [False]
+    assert silent(to_floats(data[0])).isnan().all()
 
 
 def test_the_certificate_belongs_to_the_wrapped_model_alone(tmp_path):

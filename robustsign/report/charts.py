@@ -22,7 +22,7 @@ _FULL_LEVELS = 3
 
 
 @contextmanager
-def _axes(file: BytesIO, size: tuple[float, float], box: tuple[float, float, float, float]) -> Iterator[Any]:
+def axes_in(file: BytesIO, size: tuple[float, float], box: tuple[float, float, float, float]) -> Iterator[Any]:
     with matplotlib.rc_context(STYLE):
         drawing = Drawing(size)
         yield drawing.add_axes(box)
@@ -31,7 +31,7 @@ def _axes(file: BytesIO, size: tuple[float, float], box: tuple[float, float, flo
 
 def curves(series: Sequence[Sequence[Cell]], axis_label: str) -> bytes:
     """Accuracy against severity with its interval, one series per model. Unreliable points are hollow."""
-    with _axes(file := BytesIO(), (2.9, 2.0), (0.17, 0.21, 0.8, 0.75)) as axes:
+    with axes_in(file := BytesIO(), (2.9, 2.0), (0.17, 0.21, 0.8, 0.75)) as axes:
         for number, cells in enumerate(series):
             (colour, marker, _), dashes = SERIES[number % len(SERIES)], "-" if number < len(SERIES) else "--"
             x, y = np.array([c.figure.severity for c in cells]), np.array([c.rate for c in cells])
@@ -54,7 +54,7 @@ def curves(series: Sequence[Sequence[Cell]], axis_label: str) -> bytes:
 
 def error_against_coverage(series: Mapping[AccuracyFigure, Sequence[RejectionPoint]]) -> bytes:
     """A line per threat. Those without an attacker are many, so they are pale and share one name."""
-    with _axes(file := BytesIO(), (6.8, 2.8), (0.1, 0.16, 0.5, 0.8)) as axes:
+    with axes_in(file := BytesIO(), (6.8, 2.8), (0.1, 0.16, 0.5, 0.8)) as axes:
         styles, lines = cycle(SERIES), {}
         for figure, points in series.items():
             x, y = np.array([(point["coverage"], point["error"]) for point in points]).T
@@ -83,7 +83,7 @@ def circuit(root: Node) -> bytes:
         below = [pruned(child, level + 1, on_branch and i == heaviest) for i, child in enumerate(children(node))]
         return {"label": "+" if "sum" in node else "×", "below": below, "width": sum(one["width"] for one in below)}
 
-    with _axes(file := BytesIO(), (9, 3), (0.01, 0.03, 0.98, 0.94)) as axes:
+    with axes_in(file := BytesIO(), (9, 3), (0.01, 0.03, 0.98, 0.94)) as axes:
 
         def draw(node: Node, level: int, left: float) -> float:
             middle = left + node["width"] / 2

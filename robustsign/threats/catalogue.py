@@ -42,7 +42,8 @@ class Catalogue:
         only, every = [self.named(name) for name in request.settings.only], self.threats.values()
         wanted = [CLEAN, *self.added, *(only or (threat for threat in every if threat.is_in_suite(request)))]
         held = {threat.name for threat in wanted if request.settings.decision}
-        return [threat for threat in every if threat in wanted or threat.about.held_form_of in held]
+        chosen = [threat for threat in every if threat in wanted or threat.about.held_form_of in held]
+        return [threat for threat in chosen if threat.on_frames or not request.on_frames]
 
     def planned(self, request: Request) -> list[Threat]:
         if request.settings.severity and not any(threat.about.unit == "severity" for threat in self.chosen(request)):

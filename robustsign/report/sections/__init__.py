@@ -7,8 +7,10 @@ out. The template has a block `html`, and a block `markdown` if the section belo
 from importlib import import_module
 
 _IN_ORDER = (
-    *("summary", "requirements", "changes", "accuracy", "differences", "classes", "confusions", "slices", "envelope"),
-    *("curves", "gallery", "sticker_maps", "stickers_3d", "stickers_universal", "protection", "rejection"),
+    *("summary", "requirements", "changes", "accuracy", "detections", "sign_sizes"),
+    *("differences", "classes", "confusions", "slices", "envelope"),
+    *("curves", "frames"),
+    *("gallery", "sticker_maps", "stickers_3d", "stickers_universal", "protection", "rejection"),
     *("trust", "latents", "paper", "provenance"),
 )
 SECTIONS = [import_module(f"{__name__}.{name}") for name in _IN_ORDER]

@@ -39,6 +39,7 @@ class AnySticker(Threat):
     on_sign: bool = False
 
     position = 30
+    on_frames = "sign"
     can_aim = True
     sample = Sample("Stickers", "sticker_images", 2**16, "trunk")
 
@@ -47,27 +48,41 @@ class AnySticker(Threat):
 
     def described(self, request: Request) -> Description:
         picture = request.settings.sticker_image
-        return replace(super().described(request), content=storage.file_digest(Path(picture)) if picture else "")
+        about = replace(super().described(request), content=storage.file_digest(Path(picture)) if picture else "")
+        if not request.on_frames:
+            return about
+        sentence = f"{about.sentence.replace('{n}×{n} pixel', 'square')} Its side is {{n}}% of the sign's."
+        return replace(about, unit="percent of the sign's side", sentence=sentence, same_at_any_size=True)
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:
         side = request.settings.sticker_side(request.size) if severity is None else severity
+        if request.on_frames and (side > 100 or (isinstance(request.settings.sticker_size, int) and side)):
+            raise InputError("For a detector, a sticker's size is a share of the sign's side, up to 100%, as in 15%.")
         if request.model and side > min(request.size):
             raise InputError(
                 f"--sticker-size {side} is larger than the {min(request.size)} px input of {request.model.name}."
             )
-        return replace(self, severity=side, on_sign=request.settings.sticker_region == "sign")
+        return replace(self, severity=side, on_sign=request.settings.sticker_region == "sign" and not request.on_frames)
+
+    def for_sign(self, size: tuple[int, int]) -> Self:
+        return replace(self, severity=self.severity and max(1, round(self.severity * min(size) / 100)))
 
     def notes(self, request: Request) -> list[str]:
         size, given = request.size, request.settings.sticker_size
         side = request.settings.sticker_side(size)
-        if self.severity != side or isinstance(given, int) or (given is None and side == USUAL_STICKER):
+        if (
+            request.on_frames
+            or self.severity != side
+            or isinstance(given, int)
+            or (given is None and side == USUAL_STICKER)
+        ):
             return []
         share = given or f"by default {USUAL_STICKER}/{USUAL_SIDE}"
         return [f"At {size[0]}×{size[1]} pixels, a sticker's side is {side} pixels: {share} of the image's side."]
 
     def warnings(self, request: Request) -> list[str]:
         height, width = request.size
-        if not 0 < (area := self.severity**2 / (height * width)) < _LEAST_AREA:
+        if request.on_frames or not 0 < (area := self.severity**2 / (height * width)) < _LEAST_AREA:
             return []
         return [
             f"A sticker of {self.severity}×{self.severity} pixels covers only {100 * area:.2g}% of a {height}×{width} "
@@ -135,6 +150,12 @@ class Sticker(SearchedSticker):
         mapped = request.order[: settings.map_images * (5 if request.is_audit else 1)]
         return replace(sticker, patches=_patches(settings, sticker.severity), mapped=tuple(map(int, mapped)))
 
+    def for_sign(self, size: tuple[int, int]) -> Self:
+        sticker, before = super().for_sign(size), (self.severity, self.severity)
+        pictures = {name: Image.frombytes("RGB", before, pixels) for name, pixels in self.patches if self.severity}
+        resized = {name: one.resize((sticker.severity,) * 2, Image.Resampling.BOX) for name, one in pictures.items()}
+        return replace(sticker, patches=tuple((name, one.tobytes()) for name, one in resized.items()))
+
     def patch_tensors(self) -> dict[str, Tensor]:
         return {
             name: torch.tensor(list(pixels)).view(self.severity, self.severity, 3).permute(2, 0, 1) / 255
@@ -199,6 +220,7 @@ class Certificate(AnySticker):
         settings=(),
     )
     suites = ("certify",)
+    on_frames = None
     can_aim = False
     sample = Sample("Certificates", "linf_images", 2**12)  # small batches, as each image takes thousands of passes
 

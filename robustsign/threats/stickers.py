@@ -70,12 +70,8 @@ class AnySticker(Threat):
     def notes(self, request: Request) -> list[str]:
         size, given = request.size, request.settings.sticker_size
         side = request.settings.sticker_side(size)
-        if (
-            request.on_frames
-            or self.severity != side
-            or isinstance(given, int)
-            or (given is None and side == USUAL_STICKER)
-        ):
+        is_scaled = isinstance(given, str) or (given is None and side != USUAL_STICKER)
+        if request.on_frames or self.severity != side or not is_scaled:
             return []
         share = given or f"by default {USUAL_STICKER}/{USUAL_SIDE}"
         return [f"At {size[0]}×{size[1]} pixels, a sticker's side is {side} pixels: {share} of the image's side."]
@@ -125,11 +121,11 @@ class SearchedSticker(AnySticker):
         positions = (height - self.severity + 1) * (width - self.severity + 1)
         if not self.severity or positions <= (self.most_positions or positions):
             return super().notes(request)
+        room = "Most signs have more" if request.on_frames else f"A {height}×{width} image has {positions:,}"
         return [
             *super().notes(request),
-            f"At {height}×{width} pixels, the search for a sticker's place is not exhaustive: it has a budget of "
-            f"{self.most_positions:,} of the {positions:,} positions, and a denser search checks it. "
-            "--sticker-positions sets another budget, or all.",
+            f"The search for a sticker's place has a budget of {self.most_positions:,} positions. {room}, so it is "
+            "not exhaustive. --sticker-positions sets another budget, or all.",
         ]
 
 

@@ -129,6 +129,10 @@ class Threat:
         """Once it is set up for a model: why it may be too weak to matter there."""
         return []
 
+    def passes(self, size: tuple[int, int]) -> int:
+        """For the estimate of a run's time: about how many forward passes an image that survives it costs."""
+        return 500
+
     def aimed_at(self, goal: Goal) -> Self:
         return replace(self, goal=goal, after=tuple(weaker.aimed_at(goal) for weaker in self.after))
 
@@ -194,6 +198,9 @@ class Measured(Threat):
 
     def apply(self, batch: Batch) -> Tensor:
         raise NotImplementedError
+
+    def passes(self, size: tuple[int, int]) -> int:
+        return 1
 
     def training_views(self, model: Scorer, batch: Batch) -> Tensor:
         return self.apply(batch)

@@ -67,6 +67,9 @@ class Pgd(Noise):
     def set_up(self, request: Request, severity: int | None = None) -> Self:
         return replace(super().set_up(request, severity), steps=request.settings.pgd_steps)
 
+    def passes(self, size: tuple[int, int]) -> int:
+        return 3 * self.steps
+
     def search(self, trial: Trial, tools: Tools) -> None:
         attack = partial(linf.pgd, steps=self.steps)
         attack(trial, self.severity)
@@ -99,6 +102,10 @@ class WorstLinf(Noise):
     def planned(self, request: Request) -> list[Threat]:
         levels = _CURVE_LEVELS if request.is_audit and request.settings.curves else ()
         return with_curve(self.set_up(request), [_CURVE.set_up(request, level) for level in levels])
+
+    def passes(self, size: tuple[int, int]) -> int:
+        """Of a near miss, which gets every stage of the cascade."""
+        return 2 * (12 + 5 * self.effort.restarts) * self.effort.steps + self.effort.queries
 
     @property
     def needs_helper(self) -> bool:

@@ -97,11 +97,11 @@ def _snow(places: Tensor, rng: np.random.Generator) -> Dirt:
 def _leaves(places: Tensor, rng: np.random.Generator) -> Dirt:
     """Pointed leaves, which reach in from one side."""
     bearings, turns = rng.uniform(0, 2 * pi) + rng.normal(0, 0.7, 9), rng.uniform(0, pi, 9)
-    centres = rng.uniform(0.45, 1, (9, 1)) * np.stack([np.cos(bearings), np.sin(bearings)], 1)
+    centres = rng.uniform(0.7, 1.05, (9, 1)) * np.stack([np.cos(bearings), np.sin(bearings)], 1)
     right, down = (places[:, :, None] - places.new_tensor(centres)).unbind(3)
     cos, sin = places.new_tensor(np.array([np.cos(turns), np.sin(turns)]))
     along, across = cos * right + sin * down, cos * down - sin * right
-    return -(along**2 + 0.8 * across.abs()).amin(2), [rng.uniform(0.15, 0.35), 0.42, 0.12], 0.2
+    return -(along**2 + 0.8 * across.abs()).amin(2), [rng.uniform(0.15, 0.35), 0.42, 0.12], 0.15
 
 
 def _graffiti(places: Tensor, rng: np.random.Generator) -> Dirt:

@@ -70,7 +70,7 @@ class Search:
             tiles, count = _tiles_on_sign(regions_or_whole(self.photos.images, self.photos.regions), area)
         else:
             tiles = _squares(_LARGEST_TILE, mask) & mask
-            tiles, count = tiles[tiles.flatten(1).any(1)], len(tiles)
+            tiles, count = tiles[tiles.flatten(1).any(1)], None
         if not len(tiles):  # the sign is too thin for any, or its place differs too much between photos
             return self.photos.images.new_zeros(4, CELLS, CELLS), False
         plain = self._plain(tiles.float(), count)
@@ -79,13 +79,14 @@ class Search:
         costs = torch.stack([self._costs(self.judge(stickered(self.photos, one))).mean() for one in stickers])
         return (stickers[costs.argmin()] * 255).round() / 255, any(had_gradient)
 
-    def _plain(self, tiles: Tensor, count: int) -> Tensor:
-        """The `count` most harmful tiles, each in black or white."""
+    def _plain(self, tiles: Tensor, count: int | None) -> Tensor:
+        """The `count` most harmful tiles that do not touch, or else all, each in black or white."""
         few = self._some_photos(_RANKING_PHOTOS)
         stickers = torch.stack([_printed(shade * tile.expand(3, -1, -1), tile) for tile in tiles for shade in (0, 1)])
         scores = [self.judge(stickered(few, part[:, None]).flatten(0, 1)) for part in stickers.split(_TILES_PER_PASS)]
         costs, shades = self._costs(torch.cat(scores)).view(len(tiles), 2, -1).mean(2).min(1)
-        kept = costs.argsort(stable=True)[:count]
+        ranking = costs.argsort(stable=True)
+        kept = ranking if count is None else ranking[_apart(tiles[ranking])[:count]]
         return _printed((tiles[kept] * shades[kept, None, None]).sum(0).expand(3, -1, -1), tiles[kept].sum(0))
 
     def _optimised(self, mask: Tensor, surrogate: Scorer) -> tuple[Tensor, bool]:
@@ -123,6 +124,16 @@ def _printed(colours: Tensor, mask: Tensor) -> Tensor:
     """The sticker that a printer makes of these colours."""
     dulled = colours.mean(0).lerp(colours, _SATURATION)
     return torch.cat([_BLACK + (_WHITE - _BLACK) * dulled, mask[None]])
+
+
+def _apart(tiles: Tensor) -> list[int]:
+    """Each tile that touches none of those kept before it. In one heap they would hide the sign's symbol."""
+    touches = (functional.max_pool2d(tiles, 3, 1, 1).flatten(1) @ tiles.flatten(1).T).tolist()
+    kept: list[int] = []
+    for tile, touched in enumerate(touches):
+        if not any(touched[other] for other in kept):
+            kept.append(tile)
+    return kept
 
 
 def _tiles_on_sign(regions: Tensor, area: float) -> tuple[Tensor, int]:

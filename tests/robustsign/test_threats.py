@@ -25,18 +25,28 @@ WITHIN = {
     "grey levels": lambda change, n: np.abs(change).max() <= n,
     "pixels a side": lambda change, n: np.ptp(np.argwhere(change.any(2)), axis=0).max() < n,
     "cm a side": lambda change, n: 0 < change.any(2).mean() < 0.6,
+    "grey levels in all": lambda change, n: (change**2).sum() <= n**2,
+    "percent darker": lambda change, n: change.max() <= 0,
+    "percent opaque": lambda change, n: 0 <= change.min() <= change.max() <= 2.55 * n + 0.5,
+    "percent of each colour": lambda change, n: np.abs(change).max() <= 2.55 * n + 0.5,
+    "percent of the sign": lambda change, n: change.any(2).mean() <= n / 100,
+    "percent of the sign's box": lambda change, n: np.abs(change).max(2).mean() <= 2.55 * n,
+    "percent of its limits": lambda change, n: change.any(),  # test_road.py holds it to its limits
 }
+NO_BUDGET = dict.fromkeys(["eps", "l2_eps", "sticker_size", "sticker_cm", "sticker_area", "shadow", "light_spot"], 0)
+NO_BUDGET |= dict.fromkeys(["colour_cast", "crop_shift", "crop_turn", "crop_scale"], 0)
 
 
 @pytest.fixture(scope="module")
 def street(tmp_path_factory):
     """Data that suits every threat, and a model that reads most of it by remembering each class's mean image."""
     folder = tmp_path_factory.mktemp("street")
-    (folder / "c.toml").write_text("render = { size = 32, train_scenes = 0, val_scenes = 0, test_scenes = 1 }")
+    (folder / "c.toml").write_text("render = { size = 32, train_scenes = 1, val_scenes = 0, test_scenes = 1 }")
     cli("render", "--run", folder, "--config", folder / "c.toml", "--workers", 1)
     data = robustsign.load_dataset(folder)
     features = torch.nn.Sequential(torch.nn.AvgPool2d(2), torch.nn.Flatten())
-    means = features(torch.tensor(data.pixels(np.argsort(data.labels), (12, 12))).permute(0, 3, 1, 2) / 255)
+    test = data.indices("test")
+    means = features(torch.tensor(data.pixels(test[np.argsort(data.labels[test])], (12, 12))).permute(0, 3, 1, 2) / 255)
     dense = torch.nn.Linear(108, 8).requires_grad_(False)
     dense.weight.copy_(torch.linalg.pinv(means).T)
     dense.bias.copy_(torch.tensor([0.9] + [0.0] * 7))  # a narrow lead, so that small budgets break something
@@ -67,7 +77,7 @@ def test_the_contract_of_every_threat(street, tmp_path, name):
         for example in examples:
             changed, clean = (np.array(Image.open(tmp_path / example[key]), int) for key in ("file", "clean"))
             assert WITHIN[about.unit](changed - clean, example["severity"])
-        nothing = outcomes(evaluate(eps=0, sticker_size=0, sticker_cm=0))
+        nothing = outcomes(evaluate(**NO_BUDGET))
         assert nothing[name] == nothing["clean"]
 
 

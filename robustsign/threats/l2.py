@@ -1,0 +1,51 @@
+"""`l2_worst`: adversarial noise that may gather where it does most harm."""
+
+from dataclasses import dataclass, replace
+from math import ceil, floor, prod, sqrt
+from typing import Self
+
+from torch import Tensor
+
+from robustsign.attacks.harness import Trial
+from robustsign.attacks.noise import l2, linf
+from robustsign.core.errors import InputError
+from robustsign.threats.description import Description
+from robustsign.threats.registry import register
+from robustsign.threats.threat import Request, Threat, Tools
+
+
+@dataclass(frozen=True)
+class WorstL2(Threat):
+    steps: int = 20
+
+    about = Description(
+        "Crafted noise, bounded in total",
+        "An attacker shifts the pixels at will, by up to {n} levels in all (the root of the sum of squares).",
+        "grey levels in all",
+        settings=("effort",),
+    )
+    position = 24
+    can_aim = True
+    on_frames = "frame"
+    checks = (*l2.CHECKS, *(check for check in linf.CASCADE_CHECKS if check.name != "enough steps"))
+
+    def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
+        return change.long().square().sum((1, 2, 3)) <= self.severity**2
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        eps, steps = request.settings.l2_eps, ceil(self.steps * request.settings.effort)
+        levels = floor(eps * 255 + 1e-6)
+        if eps and not levels:
+            raise InputError(
+                f"--l2-eps {eps:g} is less than one grey level, so nothing could change. Use 0.004 or more."
+            )
+        return replace(self, severity=levels if severity is None else severity, steps=steps)
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        l2.worst_case(trial, self.severity, self.steps)
+        # The largest even noise within the budget. Its cascade needs no gradient, and shows up a misleading one.
+        if levels := floor(self.severity / sqrt(3 * prod(trial.target.size))):
+            linf.worst_case(trial, min(levels, 255), linf.Effort(steps=self.steps))
+
+
+register(WorstL2("l2_worst"))

@@ -1,0 +1,71 @@
+"""The natural conditions of the suite `road`. They are not among the benchmark's 15 corruptions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+from torch import Tensor
+
+from robustsign.attacks.harness import Batch
+from robustsign.attacks.pixels import round_to_8_bits
+from robustsign.attacks.randomness import Generators, generators
+from robustsign.attacks.road import natural
+from robustsign.attacks.road.signs import regions_or_whole
+from robustsign.core.errors import InputError
+from robustsign.threats.description import Description
+from robustsign.threats.registry import register
+from robustsign.threats.road import SUITES
+from robustsign.threats.threat import Measured, Request, Sample, Threat
+
+_HIGHEST = 5
+_described = partial(
+    Description, unit="severity", kind="measured", suite="road", highest_severity=_HIGHEST, same_at_any_size=True
+)
+
+
+@dataclass(frozen=True)
+class Natural(Measured):
+    change: ClassVar[Callable[[Tensor, Tensor, Generators, float], Tensor]]
+    suites = SUITES
+    position = 60
+    sample = Sample("Night, rain, glare and dirt", "corruption_images", 2**18, "size")
+    on_frames: ClassVar[Any] = None  # lengths that suit a sign's crop would wipe out a small sign in a frame
+    uses_regions = True
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        if severity and severity > _HIGHEST:
+            raise InputError(f"{self.name} has the severities 1 to {_HIGHEST}, and --severity asks for {severity}.")
+        return replace(self, severity=severity or _HIGHEST)
+
+    def planned(self, request: Request) -> list[Threat]:
+        usual = range(1, _HIGHEST + 1) if request.settings.suite in SUITES else [_HIGHEST]
+        return [self.set_up(request, severity) for severity in sorted(set(request.settings.severity)) or usual]
+
+    def apply(self, batch: Batch) -> Tensor:
+        """An image meets the same drops, sun or dirt at every severity, only more of it."""
+        regions, rngs = regions_or_whole(batch.images, batch.regions), generators(batch.seed, self.name, batch.ids)
+        return round_to_8_bits(type(self).change(batch.images, regions, rngs, self.severity / _HIGHEST))
+
+
+class Night(Natural):
+    about = _described("Night", "Less light, with the noise and the motion blur that come with it.")
+    change = natural.night
+
+
+class Rain(Natural):
+    about = _described("Rain on the lens", "Drops that bend and blur what is behind them.")
+    change = natural.rain
+
+
+class Glare(Natural):
+    about = _described("Low sun", "A sun beside the sign, whose glare veils it.")
+    change = natural.glare
+
+
+class Dirt(Natural):
+    about = _described("Dirt on the sign", "Mud, leaves, snow or graffiti over a part of the sign.")
+    change = natural.dirt
+
+
+register(Night("night"), Rain("rain"), Glare("glare"), Dirt("dirt"))

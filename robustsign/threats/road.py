@@ -1,0 +1,229 @@
+"""The worst cases of the suite `road`: for each image, a search over the few parameters of an effect."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import ceil
+from typing import Any, ClassVar, Self
+
+from torch import Tensor
+
+from robustsign.attacks.harness import Batch, Trial
+from robustsign.attacks.pixels import to_levels
+from robustsign.attacks.road import effects, search
+from robustsign.attacks.road.signs import regions_or_whole
+from robustsign.attacks.road.sticker_set import StickerSet, craft_patterns
+from robustsign.attacks.target import Scorer
+from robustsign.attacks.validity import Check
+from robustsign.config.road import RoadSettings
+from robustsign.core.errors import InputError
+from robustsign.threats.description import Description
+from robustsign.threats.registry import register
+from robustsign.threats.threat import Request, Sample, Threat, Tools
+from robustsign.training.perturbations import worst_of
+
+SUITES = ("road", "audit")
+_described = partial(
+    Description,
+    suite="road",
+    same_at_any_size=True,
+    skipped_checks={"usable gradients": "it only queries the model, and follows no gradient"},
+    settings=("effort",),
+)
+
+
+def most_of(setting: str) -> int:
+    return int(next(limit.le for limit in RoadSettings.model_fields[setting].metadata if hasattr(limit, "le")))
+
+
+def legible(name: str, severity: int, setting: str) -> int:
+    """A requirement's severity, held to the limit of the setting that it stands for."""
+    if severity > (most := most_of(setting)):
+        raise InputError(f"{name} goes up to severity {most}, not {severity}: beyond that no person could read a sign.")
+    return severity
+
+
+def stays_on_sign(change: Tensor, regions: Tensor | None) -> Tensor:
+    return ~((change != 0).any(1) & ~regions_or_whole(change, regions)).flatten(1).any(1)
+
+
+@dataclass(frozen=True)
+class WorstEffect(Threat):
+    """The harness checks a proposal's parameters against the limits, and draws it again from them."""
+
+    queries: int = 1280  # for each image, at most
+
+    setting: ClassVar[str]  # that gives its severity
+    suites = SUITES
+    position = 50
+    sample = Sample("Worst cases on the road", "linf_images", 2**14)
+    can_aim = True
+    checks: ClassVar[tuple[Check, ...]] = search.CHECKS
+
+    @property
+    def effect(self) -> effects.Effect:
+        raise NotImplementedError
+
+    def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
+        return stays_on_sign(change, regions if self.uses_regions else None)
+
+    def explains(self, proposals: Tensor, batch: Batch, parameters: Tensor) -> Tensor:
+        error = to_levels(proposals) - to_levels(search.drawn(self.effect, batch, parameters))
+        # Another device may round the other way.
+        return (parameters.abs().amax(1) <= 1) & (error.abs().amax((1, 2, 3)) <= 1)
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        given = getattr(request.settings, self.setting) if severity is None else severity
+        return replace(self._with_effort(request), severity=legible(self.name, given, self.setting))
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        search.Search(trial, self.effect, self.name, self.queries).run()
+
+    def training_views(self, model: Scorer, batch: Batch) -> Tensor:
+        def at_random() -> Tensor:
+            return search.drawn(self.effect, batch, self.effect.random(len(batch.images), batch.images.device))
+
+        return worst_of(model, batch.labels, at_random)
+
+    def _with_effort(self, request: Request) -> Self:
+        return replace(self, queries=ceil(self.queries * request.settings.effort))
+
+
+@dataclass(frozen=True)
+class WorstShadow(WorstEffect):
+    about = _described(
+        "Worst shadow",
+        "A triangle of shade that takes {n}% of the sign's lightness, cast wherever it does most harm.",
+        "percent darker",
+    )
+    setting = "shadow"
+    on_frames = "sign"
+    uses_regions = True
+
+    @property
+    def effect(self) -> effects.Effect:
+        return effects.Shadow(self.severity / 100)
+
+
+@dataclass(frozen=True)
+class WorstLightSpot(WorstEffect):
+    about = _described(
+        "Worst spot of light",
+        "A patch or beam of light on the sign, up to {n}% opaque, in the colour and place that do most harm.",
+        "percent opaque",
+    )
+    setting = "light_spot"
+    on_frames = "sign"
+    uses_regions = True
+
+    @property
+    def effect(self) -> effects.Effect:
+        return effects.LightSpot(self.severity / 100)
+
+
+@dataclass(frozen=True)
+class WorstGeometry(WorstEffect):
+    """Its severity scales its three limits together."""
+
+    queries: int = 640
+    limits: effects.Geometry = field(default_factory=effects.Geometry)
+
+    about = _described(
+        "Worst crop",
+        "",
+        "percent of its limits",
+        settings=("effort", "crop_shift", "crop_turn", "crop_scale"),
+    )
+    uses_surroundings = True
+
+    @property
+    def effect(self) -> effects.Effect:
+        share = self.severity / 100
+        return effects.Geometry(share * self.limits.shift, share * self.limits.turn, share * self.limits.scale)
+
+    def described(self, request: Request) -> Description:
+        sentence = (
+            "A detector's imperfect crop, at its worst. Its limits are "
+            f"a shift by {self.limits.shift:.1%} of the side, "
+            f"a turn by {self.limits.turn:g}° and a zoom by {self.limits.scale:.0%}."
+        )
+        return replace(super().described(request), sentence=sentence)
+
+    def with_limits(self, settings: Mapping[str, Any]) -> Self:
+        limits = effects.Geometry(settings["crop_shift"] / 100, settings["crop_turn"], settings["crop_scale"] / 100)
+        return replace(self, limits=limits)
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        if severity and severity > 100:
+            raise InputError(
+                f"geometry goes up to severity 100, not {severity}. "
+                "Widen its limits with --crop-shift, --crop-turn and --crop-scale."
+            )
+        limited = self._with_effort(request).with_limits(dict(request.settings))
+        return replace(limited, severity=100 if severity is None else severity)
+
+
+@dataclass(frozen=True)
+class WorstColourCast(WorstEffect):
+    queries: int = 160
+
+    about = _described(
+        "Worst colour cast",
+        "Coloured daylight or a wrong white balance: red, green and blue each gain or lose up to {n}%.",
+        "percent of each colour",
+    )
+    setting = "colour_cast"
+    on_frames = "frame"
+
+    @property
+    def effect(self) -> effects.Effect:
+        return effects.ColourCast(self.severity / 100)
+
+
+@dataclass(frozen=True)
+class WorstStickerSet(WorstEffect):
+    """Plain stickers find the layout. Then gradients, where there are any, craft their patterns."""
+
+    queries: int = 960
+    steps: int = 30
+
+    about = _described(
+        "Several stickers",
+        "Up to four stickers or bars that cover {n}% of the sign, with places and patterns chosen to do harm.",
+        "percent of the sign",
+        skipped_checks={},
+    )
+    setting = "sticker_area"
+    on_frames = "sign"
+    uses_regions = True
+    checks = ()  # its queries only choose where the gradients start
+
+    @property
+    def effect(self) -> StickerSet:
+        return StickerSet(self.severity / 100)
+
+    def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
+        covered, sign = (change != 0).any(1).sum((1, 2)), regions_or_whole(change, regions).sum((1, 2))
+        return stays_on_sign(change, regions) & (100 * covered <= self.severity * sign)
+
+    def explains(self, proposals: Tensor, batch: Batch, parameters: Tensor) -> Tensor:
+        """Any pattern, within the pieces."""
+        pieces = self.effect.pieces(parameters, regions_or_whole(batch.images, batch.regions))
+        change = to_levels(proposals) - to_levels(batch.images)
+        return (parameters.abs().amax(1) <= 1) & stays_on_sign(change, pieces.any(1))
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        layouts = search.Search(trial, self.effect, self.name, self.queries).run()
+        craft_patterns(trial, self.effect, layouts, self.name, self.steps)
+
+    def _with_effort(self, request: Request) -> Self:
+        return replace(super()._with_effort(request), steps=ceil(self.steps * request.settings.effort))
+
+
+register(
+    WorstShadow("shadow"),
+    WorstLightSpot("light_spot"),
+    WorstGeometry("geometry"),
+    WorstColourCast("colour_cast"),
+    WorstStickerSet("sticker_set"),
+)

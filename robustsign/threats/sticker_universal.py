@@ -1,0 +1,200 @@
+"""`sticker_universal`: one sticker per class is searched for on some photos, and judged on others."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from io import BytesIO
+from math import ceil
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch import Tensor
+
+from robustsign.attacks.differences import note_wrong_gradients
+from robustsign.attacks.harness import Batch, Outcome, Trial
+from robustsign.attacks.pixels import to_bytes, to_floats
+from robustsign.attacks.repair import repaired_surrogates
+from robustsign.attacks.road import universal
+from robustsign.attacks.road.signs import regions_or_whole, sign_boxes
+from robustsign.attacks.validity import Check
+from robustsign.core import storage
+from robustsign.core.devices import seed_torch
+from robustsign.core.errors import InputError
+from robustsign.data.dataset import Dataset
+from robustsign.data.photos import open_photo
+from robustsign.data.sampling import stratified_order
+from robustsign.data.sheets import png
+from robustsign.models.model import Model
+from robustsign.threats.description import Description
+from robustsign.threats.registry import register
+from robustsign.threats.road import SUITES, legible, most_of, stays_on_sign
+from robustsign.threats.threat import Request, Sample, Threat
+
+_ENOUGH_PHOTOS, _MOST_PHOTOS = 8, 48  # for one search
+_LARGEST_MASK, _PRINT_SIDE, _PLACED_SIDE = 128, 768, 160  # px
+
+
+@dataclass(frozen=True)
+class UniversalSticker(Threat):
+    steps: int = 40
+    mask: tuple[bytes, ...] = ()  # the user's, as rows of 0 and 1
+
+    about = Description(
+        "One sticker for a class",
+        "One printable sticker per class, on up to {n}% of the sign, which was made on other photos than these.",
+        "percent of the sign's box",
+        suite="road",
+        same_at_any_size=True,
+        settings=("effort",),
+    )
+    suites = SUITES
+    position = 55
+    sample = Sample("Stickers for whole classes", "view_images", 0)
+    export_table = "stickers_universal"
+    uses_regions = True
+    can_aim = True
+    checks = (
+        Check(
+            "other photos to search on",
+            lambda correct, details: correct and details.get("is_alone"),
+            "no sticker was tried on {images}, as the data shows no other sign of their class to make one on",
+            tolerant=True,
+            most_survivors_suffice=True,
+        ),
+    )
+
+    def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
+        """A pixel that the sticker's edge covers in part changes in part, and counts for at least that much."""
+        regions = regions_or_whole(change, regions)
+        covered = (change.abs().amax(1) - 1).clamp(min=0).sum((1, 2)) / 255
+        allowed = universal.spread(self._mask(change.device)[None].float(), regions)[:, 0] > 0 if self.mask else regions
+        return stays_on_sign(change, allowed) & (100 * covered <= self.severity * sign_boxes(regions)[1].prod(1))
+
+    def described(self, request: Request) -> Description:
+        return replace(super().described(request), content=storage.digest(repr(self.mask)) if self.mask else "")
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        settings, sticker = request.settings, replace(self, steps=ceil(self.steps * request.settings.effort))
+        if not settings.sticker_mask:
+            area = settings.sticker_area if severity is None else severity
+            return replace(sticker, severity=legible(self.name, area, "sticker_area"))
+        mask = _read_mask(Path(settings.sticker_mask))
+        area = ceil(100 * int(mask.sum()) / mask.size)
+        if severity not in (None, area):
+            raise InputError(
+                f"--sticker-mask gives {self.name} the severity {area}, so it cannot be run at {severity}."
+            )
+        return replace(sticker, severity=area, mask=tuple(row.tobytes() for row in mask))
+
+    def outcomes_of_class(self, model: Model, dataset: Dataset, batch: Batch) -> dict[str, list[Outcome]]:
+        label = int(dataset.labels[batch.ids[0]])
+        seed_torch(batch.seed, label)
+        trial = Trial(model.target, _with_regions(batch, dataset, model), self, self.goal)
+        if not self.severity or not len(trial.survivors()):
+            return {self.name: trial.outcomes}
+        every, folds = photos_and_folds(dataset, label, batch.seed)
+        exported: dict[str, Any] = {}
+        for seen, scored in folds:
+            rows = trial.survivors(torch.from_numpy(np.isin(batch.ids, scored)).to(model.device))
+            if not len(seen):
+                trial.note(rows, is_alone=True)
+            elif len(rows):
+                sticker, had_gradient, facts = self._search(model, dataset, batch, seen)
+                if not exported:
+                    exported = facts if len(folds) == 1 else self._search(model, dataset, batch, every)[2]
+                trial.note(rows, no_gradient=not had_gradient, is_cross_validated=len(folds) > 1, **exported)
+                trial.submit(rows, universal.stickered(trial.batch.take(rows), sticker), self.name)
+        note_wrong_gradients(trial, repaired_surrogates(trial)[0])
+        return {self.name: trial.outcomes}
+
+    def exports(
+        self, dataset: Dataset, images: Sequence[int], outcomes: dict[str, list[Outcome]]
+    ) -> Iterator[tuple[dict[str, Any], dict[str, bytes]]]:
+        """Per class: the sticker to print, in its place on a sheet that is as large as the sign's box."""
+        by_class: dict[int, dict[int, Outcome]] = {}
+        for image, outcome in zip(images, outcomes[self.name], strict=True):
+            if "sticker" in outcome.details:
+                by_class.setdefault(int(dataset.labels[image]), {})[image] = outcome
+        for label, own in sorted(by_class.items()):
+            details = next(iter(own.values())).details
+            sticker = Image.open(BytesIO(b64decode(details["sticker"])))
+            row = {
+                "class": dataset.class_names[label],
+                "area_percent": round(100 * float(np.asarray(sticker)[..., 3].mean()) / 255, 1),
+                "photos": len(own),  # that were read correctly without it
+                "fooled": sum(not outcome.correct for outcome in own.values()),
+                "cross_validated": details["is_cross_validated"],
+                "search_photos": details["search_photos"],
+                "search_fooled": details["search_fooled"],
+            }
+            to_print = np.asarray(sticker.resize((_PRINT_SIDE,) * 2, Image.Resampling.NEAREST))
+            yield row, {"print": png(to_print), "placed": png(_placed(sticker, dataset, list(own)))}
+
+    def _mask(self, device: torch.device) -> Tensor:
+        return torch.tensor([list(row) for row in self.mask], dtype=torch.bool, device=device)
+
+    def _search(
+        self, model: Model, dataset: Dataset, like: Batch, ids: np.ndarray
+    ) -> tuple[Tensor, bool, dict[str, Any]]:
+        """The sticker for these photos, whether it had a gradient, and the details that its export needs."""
+        target, ids = model.target, ids[:_MOST_PHOTOS]
+        images = to_floats(dataset.pixels(ids, target.size, model.framing), model.device)
+        photos = _with_regions(Batch(images, like.labels[:1].repeat(len(ids)), ids.tolist(), like.seed), dataset, model)
+        trial, rng = Trial(target, photos, self, self.goal), np.random.default_rng([like.seed, *ids])
+        search = universal.Search(
+            photos, self.goal, target.twin or target.judge, repaired_surrogates(trial)[0], self.steps, rng
+        )
+        sticker, had_gradient = search.best(self.severity / 100, self._mask(model.device) if self.mask else None)
+        rows = trial.survivors()
+        trial.submit(rows, universal.stickered(photos, sticker)[rows], self.name)
+        picture = b64encode(png(to_bytes((sticker * sticker[3])[None])[0])).decode()
+        fooled = len(rows) - len(trial.survivors())
+        return sticker, had_gradient, {"sticker": picture, "search_photos": len(rows), "search_fooled": fooled}
+
+
+def photos_and_folds(dataset: Dataset, label: int, seed: int) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+    """All of a class's photos, and pairs of those to search on and those to score. No group is on both sides.
+
+    Where there are too few outside the test split, each half of the test photos also serves the other's search.
+    """
+    every = stratified_order(dataset, np.flatnonzero(dataset.labels == label), seed)
+    groups, is_test = dataset.groups_or_singles()[every], dataset.splits[every] == "test"
+    tested = pd.unique(groups[is_test])
+    spare = ~np.isin(groups, tested)
+    is_enough = len(tested) == 1 or spare.sum() >= min(_ENOUGH_PHOTOS, is_test.sum() / 2)
+    sides = [np.isin(groups, part) for part in ([tested] if is_enough else [tested[::2], tested[1::2]])]
+    return every, [(every[~is_scored], every[is_scored]) for is_scored in sides]
+
+
+def _with_regions(batch: Batch, dataset: Dataset, model: Model) -> Batch:
+    regions = dataset.regions(batch.ids, model.target.size, model.framing, required=False)
+    return replace(batch, regions=torch.from_numpy(regions).to(model.device))
+
+
+def _placed(sticker: Image.Image, dataset: Dataset, images: Sequence[int]) -> np.ndarray:
+    """The sticker on the clearest of the first few photos."""
+    size = _PLACED_SIDE, _PLACED_SIDE
+    clearest = [images[dataset.pixels(images[:8], size).std((1, 2, 3)).argmax()]]
+    regions = torch.from_numpy(dataset.regions(clearest, size, required=False))
+    photo = Batch(to_floats(dataset.pixels(clearest, size)), torch.zeros(1), clearest, regions=regions)
+    return to_bytes(universal.stickered(photo, to_floats(np.array(sticker)[None])[0]))[0]
+
+
+def _read_mask(path: Path) -> np.ndarray:
+    image = open_photo(path).convert("L")
+    image.thumbnail((_LARGEST_MASK,) * 2, Image.Resampling.BOX, None)
+    levels, most = np.asarray(image), most_of("sticker_area")
+    mask = levels > levels.max() / 2
+    if not 0 < mask.mean() <= most / 100:
+        raise InputError(
+            f"--sticker-mask {path} marks {mask.mean():.0%} of the sign, and must mark some but at most {most}%, "
+            "so that the sign stays legible. Draw the sticker's place in white on black."
+        )
+    return mask
+
+
+register(UniversalSticker("sticker_universal"))

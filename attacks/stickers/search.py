@@ -23,7 +23,7 @@ from robustsign.attacks.target import Scorer, as_logits
 from robustsign.attacks.validity import Check
 
 _LATTICE_TURNS = torch.tensor([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]])  # Bayer's order
-_ROA_STEPS = [0.05 * 255] * 30
+ROA_STEPS = [0.05 * 255] * 30
 _DENSER = 4  # times the budget, for the near misses and a sample of the other survivors
 _NEAR_MISS = 0.2  # of the clean margin
 _CHECKED_ONE_IN = 8
@@ -181,7 +181,7 @@ def optimised(
         if starts := [(row, corner) for row, corner in starts if scan.stands(row)]:
             box = _sticker_box(trial, starts, side, f"sticker {restart}" if restart else None)
             loss = (ascent.log_odds, ascent.negative_margin)[restart % 2]
-            progress = Ascent("sticker_optimized", loss, _ROA_STEPS).run(trial, surrogate, box)
+            progress = Ascent("sticker_optimized", loss, ROA_STEPS).run(trial, surrogate, box)
             has_gradient[box.rows[progress.had_gradient]] = True
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
     note_wrong_gradients(trial, surrogates)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import comb
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +12,7 @@ from PIL import Image, ImageColor
 from torch import Tensor
 
 from robustsign.attacks import confident
-from robustsign.attacks.certificates.patch_cleanser import PatchCleanser
+from robustsign.attacks.certificates.patch_cleanser import MASKS_PER_SIDE, PatchCleanser
 from robustsign.attacks.harness import Batch, LinfBudget, Outcome, StickerBudget, Trial
 from robustsign.attacks.stickers import search
 from robustsign.attacks.target import Scorer
@@ -116,9 +117,16 @@ class SearchedSticker(AnySticker):
             budget = asked if isinstance(asked, int) else None
         return replace(sticker, most_positions=budget, unusual_budget="" if budget == usual else str(budget or "all"))
 
+    def positions_in(self, size: tuple[int, int]) -> int:
+        return (size[0] - self.severity + 1) * (size[1] - self.severity + 1)
+
+    def passes(self, size: tuple[int, int]) -> int:
+        """For one patch. A budget is doubled by its checks, and windows about halve an exhaustive search."""
+        positions = self.positions_in(size)
+        return min(2 * (self.most_positions or positions), positions // 2)
+
     def notes(self, request: Request) -> list[str]:
-        height, width = request.size
-        positions = (height - self.severity + 1) * (width - self.severity + 1)
+        (height, width), positions = request.size, self.positions_in(request.size)
         if not self.severity or positions <= (self.most_positions or positions):
             return super().notes(request)
         room = "Most signs have more" if request.on_frames else f"A {height}×{width} image has {positions:,}"
@@ -151,6 +159,9 @@ class Sticker(SearchedSticker):
         pictures = {name: Image.frombytes("RGB", before, pixels) for name, pixels in self.patches if self.severity}
         resized = {name: one.resize((sticker.severity,) * 2, Image.Resampling.BOX) for name, one in pictures.items()}
         return replace(sticker, patches=tuple((name, one.tobytes()) for name, one in resized.items()))
+
+    def passes(self, size: tuple[int, int]) -> int:
+        return len(self.patches) * super().passes(size)
 
     def patch_tensors(self) -> dict[str, Tensor]:
         return {
@@ -185,6 +196,9 @@ class OptimisedSticker(SearchedSticker):
             sides = tuple(scaled_side(side, request.size) for side in sides)
         fitting = [side for side in sides if side <= min(request.size)]
         return with_curve(self.set_up(request), [_CURVE.set_up(request, side) for side in fitting])
+
+    def passes(self, size: tuple[int, int]) -> int:
+        return super().passes(size) + 2 * len(search.ROA_STEPS) * (self.positions + 1) * self.restarts
 
     def search(self, trial: Trial, tools: Tools) -> None:
         search.optimised(trial, tools.scanner, self.severity, self.positions, self.restarts, self.most_positions)
@@ -223,6 +237,9 @@ class Certificate(AnySticker):
     def set_up(self, request: Request, severity: int | None = None) -> Self:
         """The masks are laid out for the run's one side, whatever `severity` asks for."""
         return replace(self, severity=request.settings.sticker_side(request.size))
+
+    def passes(self, size: tuple[int, int]) -> int:
+        return comb(MASKS_PER_SIDE**2 + 1, 2)
 
     def model_for(self, model: Model, settings: AttackSettings) -> Model:
         """The certificate is the wrapped model's, so the bare one must not seem to have it."""

@@ -1,8 +1,9 @@
-"""Runs shards on a Dask cluster. Models and pixels travel along, so no disk is shared."""
+"""Runs shards in other processes, here or on a Dask cluster. Models and pixels travel along: no disk is shared."""
 
 import os
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, as_completed, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
@@ -14,14 +15,16 @@ from robustsign.classifiers.formats import user_code
 from robustsign.config.model import ModelSettings
 from robustsign.core import dask
 from robustsign.core.devices import choose_device
+from robustsign.core.parallel import worker_pool
 from robustsign.evaluation.frame_shards import FrameShard
 from robustsign.evaluation.shards import Executor, Finished, Shard, Worker
 from robustsign.models.defences import with_patch_cleanser
 from robustsign.models.detectors import with_classifier
 from robustsign.models.model import Model
 from robustsign.models.opening import Opener, stated_settings
+from robustsign.threats.registry import built_in
 
-_workers: dict[str, Worker] = {}  # in a cluster's process: that of the evaluation under way
+_workers: dict[str, Worker] = {}  # in a worker's process: that of the evaluation under way
 
 
 @dataclass(frozen=True)
@@ -88,3 +91,29 @@ def connected(address: str, models: Sequence[Model], device: str) -> Iterator[Ex
     with dask.connect(address) as cluster:
         shared = cluster.share(SharedModels(uuid4().hex, [PortableModel.of(model) for model in models], device))
         yield lambda shards: chain.from_iterable(cluster.run(_run_shard, zip(shards, repeat(shared))))
+
+
+@contextmanager
+def on_cores(models: Sequence[Model], workers: int) -> Iterator[Executor]:
+    """For our own models on a CPU. They are so small that a process for each core does far more than threads do."""
+    here, shared = Worker(models), SharedModels(uuid4().hex, [PortableModel.of(model) for model in models], "cpu")
+
+    def execute(shards: Iterable[Shard | FrameShard]) -> Iterator[Finished]:
+        running: set[Future[list[Finished]]] = set()
+        for shard in shards:
+            if not _can_be_pickled(shard):
+                yield from here([shard])
+                continue
+            running.add(pool.submit(_run_shard, shard, shared))
+            if len(running) > workers:  # one more than can run, so that no worker waits for the next
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                yield from chain.from_iterable(future.result() for future in done)
+        yield from chain.from_iterable(future.result() for future in as_completed(running))
+
+    with worker_pool(workers) as pool:
+        yield execute
+
+
+def _can_be_pickled(shard: Shard | FrameShard) -> bool:
+    """Plain pickle cannot carry a helper model, or a threat from a user's file."""
+    return isinstance(shard, Shard) and not shard.helpers and all(t.threat.name in built_in() for t in shard.tasks)

@@ -12,6 +12,7 @@ from robustsign.cli.failures import OTHER_FAILURE
 from robustsign.cli.reporting import present
 from robustsign.config.data import DataSettings
 from robustsign.core.errors import RunError, some
+from robustsign.core.parallel import core_count
 from robustsign.core.text import name_key
 from robustsign.data.training_set import TrainingSet
 from robustsign.evaluation.evaluate import Evaluation
@@ -128,7 +129,8 @@ def _attack(context: Context, sources: Sequence[str], failures: Mapping[str, str
 
     # Run
     with closing(OutcomeStore(folder / "outcomes.sqlite")) as store:
-        results = evaluation.run(store, earlier=folder, until_decided=verifying)
+        workers = settings.workers or core_count()
+        results = evaluation.run(store, earlier=folder, until_decided=verifying, workers=workers)
     results.info["command"] = shlex.join(["robustsign", *sys.argv[1:]])
 
     # Judge and write

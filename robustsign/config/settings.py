@@ -24,7 +24,7 @@ class Settings(Section):
     profile: Annotated[str, Flag("NAME", "quick, standard or paper")] = "quick"
     seed: Annotated[int, Flag("N", "The seed of all randomness")] = Field(default=0, ge=0, lt=2**32)
     device: Annotated[str, Caseless, Flag("NAME", "cpu, cuda, or auto for a GPU if there is one")] = "auto"
-    workers: Annotated[Count | None, Flag("N", "Processes that render or train (default: one per core)")] = None
+    workers: Annotated[Count | None, Flag("N", "Processes that render, train or attack (default: one per core)")] = None
     render: RenderSettings = RenderSettings()
     data: DataSettings = DataSettings()
     encoder: EncoderSettings = EncoderSettings()

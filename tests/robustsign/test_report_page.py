@@ -245,7 +245,7 @@ def test_verdicts_tables_and_file_names_read_without_scripts(browser, several_mo
 def test_an_audit_states_its_table_size_and_curves(curves):
     report = (curves / "report.html").read_text()
     assert all(text in report for text in ("<code>cifar</code>", "12×12", "too few images", "Mean corruption error"))
-    assert report.count("data:image/svg+xml") == 17 and "reported" not in report
+    assert report.count("data:image/svg+xml") == 21 and "reported" not in report
 
 
 def test_names_stay_text_in_the_page(opened, hostile):

@@ -22,6 +22,7 @@ from robustsign.study.plan import read_study, trials_of
 from robustsign.study.running import Runner
 from robustsign.threats.keys import key_of
 from robustsign.threats.noise import Pgd
+from robustsign.threats.registry import built_in
 from tests.helpers import cli, figures, replayed, requirements
 
 ROOT = Path(__file__).parents[2]
@@ -60,6 +61,18 @@ def stored_outcomes(run):
         return database.execute("SELECT key, count(*) FROM jobs JOIN outcomes ON job = id GROUP BY key").fetchall()
 
 
+def released_rows(run):
+    """An audit has gained the suite road since, which also counts in every_threat."""
+    road = [name for name, threat in built_in().items() if threat.about.suite == "road"]
+    return figures(run).drop([*road, "every_threat"], errors="ignore")
+
+
+def has_only_gained_the_road(run, outcomes):
+    """In jobs: six attacks, and four conditions at five severities."""
+    gained = 26 if "shadow" in figures(run).index else 0
+    return set(outcomes) <= set(stored_outcomes(run)) and len(stored_outcomes(run)) == len(outcomes) + gained
+
+
 def again(name, run):
     command, status = RUNS[name]
     return cli(*command.split(), "--run", run, "--config", "settings.toml", status=status)
@@ -67,21 +80,24 @@ def again(name, run):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_released_run_opens_replays_and_resumes_with_no_work_done_again(released, name):
-    table, outcomes = figures(name), stored_outcomes(name)
+    table, outcomes = released_rows(name), stored_outcomes(name)
     assert "Report:" in cli("report", name, status=RUNS[name][1])
     assert replayed(name, "--device", "cpu") > 0
     printed = again(name, name)
-    assert "Saved" not in printed and not Path(name, "superseded").exists()
-    assert stored_outcomes(name) == outcomes and figures(name)[COUNTS].equals(table[COUNTS])
+    assert "Saved" not in printed and Path(name, "superseded").exists() == (name == "supplied")
+    assert has_only_gained_the_road(name, outcomes) and released_rows(name)[COUNTS].equals(table[COUNTS])
 
 
 def test_a_fresh_run_has_the_released_keys_and_outcomes(released):
     again("supplied", "fresh")
-    assert stored_outcomes("fresh") == stored_outcomes("supplied")
-    fresh, stored = (pd.read_csv(f"{run}/outcomes.csv") for run in ("fresh", "supplied"))
+    assert has_only_gained_the_road("fresh", stored_outcomes("supplied"))
+    fresh, stored = (
+        pd.read_csv(f"{run}/outcomes.csv").set_index("condition").loc[released_rows(run).index.unique()].reset_index()
+        for run in ("fresh", "supplied")
+    )
     columns = ["condition", "severity", "file", "correct"]
     assert fresh[columns].equals(stored[columns]) and 0 < stored.correct.mean() < 1
-    assert figures("fresh")[[*COUNTS, "status"]].equals(figures("supplied")[[*COUNTS, "status"]])
+    assert released_rows("fresh")[[*COUNTS, "status"]].equals(released_rows("supplied")[[*COUNTS, "status"]])
 
 
 def test_a_released_study_runs_no_trial_again(released):

@@ -30,6 +30,7 @@ from robustsign.training.perturbations import with_masks, with_sticker
 _CURVE_SIDES = (1, 3, 5, 7, 9)
 _LEAST_AREA = 1 / 256  # of the image. The default sticker covers six times as much at 32 px, and 1.6 times at 64 px
 _TRIES_PER_PLACE = 2  # on a large input, for each sticker that would fit into it side by side
+_TRIES_ON_A_SIGN = 256  # in a detector's frame, where that is every position on a sign of up to 18 px
 _FEWEST_TRIES, _MOST_TRIES, _AUDIT_FACTOR = 64, 512, 4
 _SETTINGS = ("sticker_fill", "sticker_region", "sticker_positions")
 _described = partial(Description, unit="pixels a side", family="sticker", settings=_SETTINGS)
@@ -110,7 +111,7 @@ class SearchedSticker(AnySticker):
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:
         sticker, asked = super().set_up(request, severity), request.settings.sticker_positions
-        usual = _usual_budget(request.size, sticker.severity)
+        usual = _TRIES_ON_A_SIGN if request.on_frames else _usual_budget(request.size, sticker.severity)
         if asked is None:
             budget = usual and usual * (_AUDIT_FACTOR if request.is_audit else 1)
         else:
@@ -129,7 +130,7 @@ class SearchedSticker(AnySticker):
         (height, width), positions = request.size, self.positions_in(request.size)
         if not self.severity or positions <= (self.most_positions or positions):
             return super().notes(request)
-        room = "Most signs have more" if request.on_frames else f"A {height}×{width} image has {positions:,}"
+        room = "A large sign has more" if request.on_frames else f"A {height}×{width} image has {positions:,}"
         return [
             *super().notes(request),
             f"The search for a sticker's place has a budget of {self.most_positions:,} positions. {room}, so it is "

@@ -25,18 +25,27 @@ from robustsign.results.results import NO_FAIR_SAMPLE, Results, Scope
 from robustsign.threats.corruptions import CLEAN
 
 _CHECKED_SURVIVORS = 32
+_ATTACKS_WORTH_PROCESSES = 500  # attacked images, over all models and threats: a process takes seconds to start
 
 
 class Evaluation(Plan):
     def run(
-        self, store: OutcomeStore, evidence: bool = True, earlier: Path | None = None, until_decided: bool = False
+        self,
+        store: OutcomeStore,
+        evidence: bool = True,
+        earlier: Path | None = None,
+        until_decided: bool = False,
+        workers: int = 1,
     ) -> Results:
-        """Where the folder `earlier` holds the same results, their evidence is taken over."""
+        """Where the folder `earlier` holds the same results, their evidence is taken over.
+
+        `workers` is the most processes to start. Each imports the main script, so only our commands ask for several.
+        """
         seed, batch_size = self.settings.seed, self.settings.attack.batch_size
         make_runner = partial(FrameRunner, scenes=self.scenes) if self.scenes else Runner
         runner = make_runner(self.subjects, self.dataset, store, cache(self._helper_for), seed, batch_size)
         # The caller's own random numbers stay as they were.
-        with torch.random.fork_rng([]), self._executor() as execute:
+        with torch.random.fork_rng([]), self._executor(workers) as execute:
             for subject in self.subjects:
                 if "preprocessing" in subject.model.card and not self.scenes:
                     bare = subject.model.inner or subject.model
@@ -79,9 +88,15 @@ class Evaluation(Plan):
         threat = self.catalogue.named(name).set_up(self.request(weak.subject), severity).aimed_at(weak.threat.goal)
         return replace(weak, threat=threat, pool=survivors, count=_CHECKED_SURVIVORS) if len(survivors) else None
 
-    def _executor(self) -> AbstractContextManager[Executor]:
-        models, address = [subject.model for subject in self.subjects], self.settings.attack.scheduler
-        return cluster.connected(address, models, self.settings.device) if address else nullcontext(Worker(models))
+    def _executor(self, workers: int) -> AbstractContextManager[Executor]:
+        models = [subject.model for subject in self.subjects]
+        if address := self.settings.attack.scheduler:
+            return cluster.connected(address, models, self.settings.device)
+        are_small = all(model.is_ours and model.device.type == "cpu" for model in models)
+        attacked = sum(len(figure.images) for figure in self.figures if figure.threat.about.kind != "measured")
+        if (workers := min(workers, len(models))) > 1 and are_small and attacked >= _ATTACKS_WORTH_PROCESSES:
+            return cluster.on_cores(models, workers)
+        return nullcontext(Worker(models))
 
     def _helper_for(self, subject: Subject) -> Scorer:
         if self.helper:

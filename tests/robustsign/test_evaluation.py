@@ -81,15 +81,13 @@ def test_audit_has_curves_that_only_fall_and_figures_derived_from_the_outcomes(p
     ]
     for chain in (noise, patches):
         assert (np.diff([found[key].astype(int) for key in chain], axis=0) <= 0).all()
-    corruptions = {
-        key: value
-        for key, value in found.items()
-        if key not in (*noise, *patches, ("pgd_linf", 2), ("every_threat", 0))
-    }
+    corruptions = {key: value for key, value in found.items() if results.threats[key[0]].in_benchmark}
+    road = [value for (name, _), value in found.items() if results.threats[name].suite == "road"]
+    assert len(road) == 6 + 4 * 5
     assert len(corruptions) == 12 * 5 + 8 + 7 + 7
     error = 1 - np.mean([value for (_, severity), value in corruptions.items() if severity <= 5])
     assert results.mean_corruption_error("Sequential")["error"] == pytest.approx(error)
-    survivors = np.all([*corruptions.values(), found["linf_worst", 2], found["sticker_optimized", 1]], 0)
+    survivors = np.all([*corruptions.values(), *road, found["linf_worst", 2], found["sticker_optimized", 1]], 0)
     assert np.array_equal(found["every_threat", 0], survivors)
 
 

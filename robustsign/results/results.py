@@ -72,6 +72,11 @@ class AccuracyFigure:
     def reason(self) -> str:
         return "; ".join(finding.reason for finding in self.findings if not finding.passed)
 
+    @property
+    def is_thinned(self) -> bool:
+        """Whether its search left some of a sticker's positions untried."""
+        return any(details.get("exhaustive") is False for details in self.details or ())
+
     def correct_on(self, images: np.ndarray) -> np.ndarray:
         return self.correct[_rows_of(images, pd.Index(self.images))]
 

@@ -20,6 +20,7 @@ _WHY_PASSED = {
     "upper": "The attack did not refute it; a better attack may exist.",
     "lower": "The certificate proves it, up to sampling error.",
 }
+_THINNED = " It did not try every position of the sticker."
 _OUTDATED = "A later command in this folder did not finish, so these results may be out of date. Repeat it."
 _NOT_AT_THE_DECISION = (
     "The attack did not aim at this decision, and one that did might defeat it: at worst, {:.1%} of approaches hold."
@@ -201,7 +202,8 @@ class _Case:
             )
             found = replace(self._open(reason), more_images_help=True)
         else:
-            found = Verdict(self.requirement, self.model, PASS, _WHY_PASSED[figure.bound] + self._assumptions())
+            reason = _WHY_PASSED[figure.bound] + (_THINNED if figure.is_thinned else "")
+            found = Verdict(self.requirement, self.model, PASS, reason + self._assumptions())
         rate, ends = (1 - good.mean(), (1 - high, 1 - low)) if self.scope.read_as else (good.mean(), (low, high))
         return replace(found, figure=figure, rate=float(rate), interval=ends, n=len(good), failures=failures)
 

@@ -13,6 +13,7 @@ from robustsign.attacks.target import Scorer
 from robustsign.evaluation import cluster, detector_plans, sequential, transfer
 from robustsign.evaluation.assembling import Origins, assemble
 from robustsign.evaluation.envelope import envelope
+from robustsign.evaluation.estimate import announce_time
 from robustsign.evaluation.evidence import Collector, add_evidence
 from robustsign.evaluation.frame_evidence import FrameCollector
 from robustsign.evaluation.frame_runner import FrameRunner
@@ -65,6 +66,8 @@ class Evaluation(Plan):
         for subject in self.subjects:
             self._cover_with_clean_images(subject)
         runnable = [figure for figure in self.figures if figure.subject.can_face(figure.threat)]
+        if not (self.scenes or self.settings.attack.scheduler):
+            announce_time(runner, runnable)
         runner.run(execute, runnable)
         checkers = [checker for figure in runnable if (checker := self._checker(runner, figure, runnable))]
         runner.run(execute, checkers)

@@ -11,13 +11,13 @@ class HardenSettings(Section):
     against: Annotated[
         Names, Flag("A,B", "The threats to train on, such as linf_worst or shadow,geometry, or patchcleanser")
     ] = []
-    steps: Annotated[Count, Flag("N", "Steps of training")] = 4000
+    steps: Annotated[Count, Flag("N", "Steps of training")] = 8000
     learning_rate: Annotated[
         Positive, Flag("X", "The size of a step, as a share of the size of the weights, summed over the layers")
-    ] = 0.3
+    ] = 0.25
     clean_share: Annotated[
         float, Field(ge=0, le=0.9), Flag("SHARE", "Of each batch, the images that meet no threat")
-    ] = 0.25
-    recrop_share: Share = 0.3  # of each batch, the images that are first turned, zoomed and shifted a little
+    ] = 0.2
+    recrop_share: Share = 0.2  # of each batch, the images that are first turned, zoomed and shifted a little
     batch_size: int = Field(default=64, ge=4)
     test_images: Count = 400  # at least, under the threats that it trains on; --limit and --first override it

@@ -108,7 +108,7 @@ class FineTuning(Objective):
             {"params": [weight], "lr": learning_rate * scale / self.network.depth}
             for weight, scale in zip(self.weights, scales, strict=True)
         ]
-        return torch.optim.Adam(groups, betas=(0.9, 0.99))
+        return torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
 
     def _drawn(self, count: int, recrop: bool) -> Batch:
         batch = self.examples.batch(torch.randint(len(self.examples), (count,)))

@@ -43,7 +43,7 @@ def with_sticker(model: Scorer, images: Tensor, labels: Tensor, steps: int, cand
 
 
 def with_masks(
-    model: Scorer, images: Tensor, labels: Tensor, sticker: int, per_side: int = MASKS_PER_SIDE, candidates: int = 4
+    model: Scorer, images: Tensor, labels: Tensor, sticker: int, per_side: int = MASKS_PER_SIDE, candidates: int = 6
 ) -> Tensor:
     """Of a few random pairs of PatchCleanser's masks, the one that does most harm."""
     # The mean of two draws favours the middle, where the sign is.

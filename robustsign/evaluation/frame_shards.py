@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustsign.attacks.detectors.boxes import Detections, Signs
+from robustsign.attacks.detectors.boxes import Detections, Signs, whole_pixels
 from robustsign.attacks.detectors.detector import Detector
 from robustsign.attacks.detectors.signs import SignInFrame, SignTrial
 from robustsign.attacks.harness import Batch, Outcome
@@ -42,9 +42,20 @@ class Frame:
         """The frame as the threat leaves it, and where its signs then are."""
         signs = self.signs(device)
         batch = Batch(to_floats(self.pixels[None], device), signs.labels.new_zeros(1), [self.number], seed)
+        if threat.on_frames == "sign":
+            return _on_each_sign(threat, batch, signs.boxes), signs
         if threat.moves_signs and len(self.boxes):
             signs = replace(signs, boxes=torch.stack([_moved(box, threat, batch) for box in signs.boxes]))
         return threat.apply(batch), signs
+
+
+def _on_each_sign(threat: Measured, batch: Batch, boxes: Tensor) -> Tensor:
+    frame = batch.images.clone()
+    for index, box in enumerate(boxes):
+        sign = frame[..., *whole_pixels(box, (frame.shape[2], frame.shape[3]))]
+        # A frame's number is its first sign's position in the dataset, and the others follow it.
+        sign.copy_(threat.apply(replace(batch, images=sign, ids=[batch.ids[0] + index])))
+    return frame
 
 
 def _moved(box: Tensor, threat: Measured, batch: Batch) -> Tensor:

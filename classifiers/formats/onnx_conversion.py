@@ -2,9 +2,11 @@
 
 import copy
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
-from itertools import count, repeat
+from itertools import count, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -43,7 +45,18 @@ def convert(model: ModelProto, source: str, shape: Shape, output: str) -> GraphC
             else:
                 steps.append(step)
                 example |= step.results(constants | example) if example else {}
-    return GraphCopy(steps, constants, source, output)
+    return GraphCopy(_pooling_first(steps), constants, source, output)
+
+
+def _pooling_first(steps: list[Step]) -> list[Step]:
+    """ReLU after max pooling gives the values and gradients that it gives before, on a quarter of the numbers."""
+    readers = Counter(name for step in steps for name in step.inputs)
+    for index, (relu, pool) in enumerate(pairwise(list(steps))):
+        is_pair = (relu.kind, pool.kind) == ("Relu", "MaxPool") and list(pool.inputs) == list(relu.outputs)
+        if is_pair and readers[relu.outputs[0]] == len(pool.outputs) == 1:
+            steps[index] = replace(relu, kind=pool.kind, run=pool.run)
+            steps[index + 1] = replace(pool, kind=relu.kind, run=relu.run)
+    return steps
 
 
 def lowered_nodes(model: ModelProto) -> list[NodeProto]:

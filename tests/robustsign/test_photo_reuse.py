@@ -1,16 +1,19 @@
 """A photo is decoded as seldom as can be, and never with another result."""
 
+import warnings
 from collections import Counter
 from dataclasses import replace
+from hashlib import sha256
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import robustsign
-from robustsign.data import check_log, checking, photo_files
+from robustsign.data import check_log, checking, photo_files, photos
+from robustsign.data.framing import Framing
 from robustsign.data.loading import open_dataset
-from tests.helpers import ColourModel, class_folders, save_photo
+from tests.helpers import ColourModel, class_folders, cli, figures, save_photo
 
 
 @pytest.fixture
@@ -73,3 +76,59 @@ def test_a_killed_check_resumes_and_sees_every_change(tmp_path, opened, monkeypa
     fresh = open_dataset(data)
     for dataset in (resumed, again):
         assert dataset.digest == fresh.digest and np.array_equal(dataset.measures, fresh.measures)
+
+
+@pytest.fixture
+def large_photos(tmp_path, monkeypatch):
+    """Labelled so that the model is wrong, and other framings are tried. Only the first finds room in memory."""
+    monkeypatch.setattr(photo_files, "MOST_SIGN_BYTES", 4 * 1800 * 200)
+    for index in range(6):
+        save_photo(tmp_path / f"photos/{index % 3}/{index}.bmp", index + 1, size=(200, 1800))
+    (tmp_path / "model.py").write_text("def load(): return lambda images: images.mean((2, 3))")
+    return "--model", f"{tmp_path}/model.py:load", "--data", tmp_path / "photos", "--image-size", 16
+
+
+def test_photos_too_large_to_keep_are_decoded_once_a_command(tmp_path, large_photos, opened, monkeypatch):
+    monkeypatch.setattr(check_log, "SECONDS_BETWEEN_WRITES", 0)
+    filters = list(warnings.filters)
+    for only in ("fog,sticker", "snow"):  # the second finds them checked
+        opened.clear()
+        cli("attack", *large_photos, "--only", only, "--run", tmp_path / "run")
+        assert [count for path, count in opened.items() if path.endswith(".bmp")] == [1] * 6
+    opened.clear()
+    robustsign.evaluate(ColourModel(), tmp_path / "photos", only="fog", image_size=16)
+    assert [count for path, count in opened.items() if path.endswith(".bmp")] == [1] * 6
+    assert not any(entry[0] == "ignore" and entry[2] is Warning for entry in warnings.filters if entry not in filters)
+
+
+def test_what_is_kept_of_a_large_photo_is_exact(tmp_path, large_photos):
+    use = photo_files.Use(lambda _: [((16, 16), Framing("bicubic"))])
+    dataset = open_dataset(tmp_path / "photos", use=use)
+    originals = [Image.open(tmp_path / "photos" / file) for file in dataset.files]
+    for resize in ("bicubic", "bilinear"):
+        expected = [photo.resize((16, 16), Image.Resampling[resize.upper()]) for photo in originals]
+        assert np.array_equal(dataset.pixels(range(6), (16, 16), resize), expected)
+    assert photos.fingerprint(originals[0]) == sha256(b"(1800, 200)" + originals[0].tobytes()).digest()[:16]
+    assert dataset.measures[0, :3] == pytest.approx([1800, 200, np.mean(originals[0].convert("L"))], abs=1)
+
+
+def test_a_broken_training_photo_stops_training_but_no_test(tmp_path):
+    data = tmp_path / "data"
+    class_folders(data / "train"), class_folders(data / "test")
+    (data / "train/0/0.png").write_bytes(b"broken")
+    (tmp_path / "model.py").write_text("def load(): return lambda images: images.mean((2, 3))")
+    attack = (
+        "attack",
+        "--model",
+        f"{tmp_path}/model.py:load",
+        "--data",
+        data,
+        "--only",
+        "clean",
+        "--run",
+        tmp_path / "r",
+    )
+    assert "were skipped (1)" in cli(*attack) and figures(tmp_path / "r").n.clean == 12
+    assert "--skip-bad" in cli("train-baseline", "cnn", "--data", data, "--run", tmp_path / "t", status=2)
+    (data / "test/0/0.png").write_bytes(b"broken")
+    assert "--skip-bad" in cli(*attack, status=2)

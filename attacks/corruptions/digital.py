@@ -4,6 +4,7 @@ from functools import lru_cache
 from io import BytesIO
 
 import numpy as np
+import torch
 from numpy.random import Generator
 from PIL import Image
 
@@ -26,7 +27,9 @@ def brightness(image: np.ndarray, rng: Generator, grid: Size, gain: float) -> np
 
 
 def contrast(image: np.ndarray, rng: Generator, grid: Size, factor: float) -> np.ndarray:
-    return factor * image + (1 - factor) * image.mean((1, 2), keepdims=True)
+    """In torch, whose rounding stored outcomes rest on: some means put a fifth of an image between two levels."""
+    planes = torch.from_numpy(image)
+    return planes.mean((1, 2), keepdim=True).lerp(planes, factor).numpy()
 
 
 def elastic_transform(

@@ -1,6 +1,6 @@
 """The 15 corruptions: their speed, their meaning at large inputs, and what large photos cost."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 from skimage import data
-from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
 from typer.testing import CliRunner
 
 import robustsign
@@ -72,15 +72,6 @@ def against_imagecorruptions(setup: Setup) -> Iterator[Row]:
     torch.set_num_threads(threads)
 
 
-class _Pooled(nn.Module):
-    def __init__(self, network: Callable[[Tensor], Tensor]) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.network(nn.functional.adaptive_avg_pool2d(images, 32))
-
-
 @benchmark("corruption-sizes")
 def behind_average_pooling(setup: Setup) -> Iterator[Row]:
     """One network at 32 px and at larger inputs, under the default settings."""
@@ -90,8 +81,11 @@ def behind_average_pooling(setup: Setup) -> Iterator[Row]:
     network = robustsign.load_model(setup.real_data / "models/plain-32.onnx", device=setup.device)
     dataset = robustsign.load_dataset(setup.real_data / "GTSRB/Final_Test")
 
+    def pooled(images: np.ndarray) -> np.ndarray:
+        return network(adaptive_avg_pool2d(torch.as_tensor(images, device=setup.device), 32)).cpu().numpy()
+
     def accuracies(side: int) -> np.ndarray:
-        model = robustsign.load_model(_Pooled(network), image_size=side, device=setup.device)
+        model = robustsign.load_model(pooled, image_size=side, device=setup.device)
         figures = robustsign.evaluate(model, dataset, suite="corruptions", limit=_POOLED_IMAGES).to_frame()
         return 100 * figures.set_index("condition").accuracy[list(NAMES)].to_numpy()
 

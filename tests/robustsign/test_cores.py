@@ -1,0 +1,18 @@
+import pandas as pd
+
+from robustsign.evaluation import evaluate, shards
+from tests.helpers import TINY, cli
+
+
+def test_worker_processes_find_what_one_process_finds(run, tmp_path, monkeypatch):
+    def outcomes(workers):
+        (run / "outcomes.sqlite").unlink()
+        flags = "--model", "cnn", "--model", "filter-vae+spn", "--only", "pgd_linf", "--threat", f"{threat}:dim"
+        cli("attack", "--run", run, "--config", TINY, "--device", "cpu", "--workers", workers, *flags)
+        return pd.read_csv(run / "outcomes.csv")
+
+    (threat := tmp_path / "threat.py").write_text("def dim(images): return images / 2")
+    expected = outcomes(1)
+    monkeypatch.setattr(evaluate, "_ATTACKS_WORTH_PROCESSES", 1)
+    monkeypatch.delattr(shards.Worker, "_attack")  # in this process alone
+    assert outcomes(2).equals(expected) and {"dim", "pgd_linf"} <= set(expected.condition)

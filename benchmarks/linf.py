@@ -1,7 +1,10 @@
 """Adversarial noise. Peers get the same differentiable model, and their examples go through our harness."""
 
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from torch import Tensor
 
 import robustsign
 from benchmarks.common import NO_DATA, Row, Setup, benchmark
+from benchmarks.scaling import measured
 from robustsign.attacks.harness import Batch, LinfBudget, Trial
 from robustsign.attacks.noise.external import AsModule
 from robustsign.attacks.pixels import to_floats
@@ -20,6 +24,26 @@ from robustsign.evaluation.suites import conditions_for
 from robustsign.models.model import Model
 
 Peer = Callable[[torch.nn.Module, Tensor, Tensor, float], Tensor]
+_COMMAND_IMAGES = 2000
+# What a user of torchattacks would write. It prints how many images survive.
+_TORCHATTACKS_SCRIPT = """
+import csv, pathlib, sys
+import numpy, onnx2torch, torch, torchattacks
+from PIL import Image
+
+path, data, count, device = sys.argv[1:]
+table = next(pathlib.Path(data).rglob("GT-final_test.csv"))
+files = {file.stem: file for file in pathlib.Path(data).rglob("*")}
+rows = list(csv.DictReader(table.open(), delimiter=";"))[: int(count)]
+photos = [Image.open(files[pathlib.Path(row["Filename"]).stem]).resize((32, 32), Image.BILINEAR) for row in rows]
+images = (torch.tensor(numpy.stack(photos)).permute(0, 3, 1, 2) / 255).contiguous().to(device)
+labels = torch.tensor([int(row["ClassId"]) for row in rows], device=device)
+model = onnx2torch.convert(path).eval().to(device)
+torch.manual_seed(0)
+attack = torchattacks.PGD(model, 8 / 255, 2 / 255, 40)
+batches = zip(images.split(250), labels.split(250))
+print(sum(int((model(attack(x, y)).argmax(1) == y).sum()) for x, y in batches))
+"""
 
 
 def _torchattacks(module: torch.nn.Module, images: Tensor, labels: Tensor, eps: float) -> Tensor:
@@ -88,6 +112,26 @@ def _race(setup: Setup, work: str, name: str, levels: int, peers: dict[str, Peer
 def pgd(setup: Setup) -> Iterator[Row]:
     peers: dict[str, Peer] = {"torchattacks": _torchattacks, "Foolbox": _foolbox}
     yield _race(setup, "PGD-40 at 8/255, plain-32.onnx, 200 images", "pgd_linf", 8, peers, 3, repeats=2)
+
+
+@benchmark("pgd-command")
+def pgd_as_a_command(setup: Setup) -> Iterator[Row]:
+    """From start to end, each in a process of its own. Ours also checks its attack, and writes the report."""
+    work = f"PGD-40 at 8/255 as a whole command, plain-32.onnx, {_COMMAND_IMAGES:,} images"
+    if not setup.real_data:
+        yield Row(work, NO_DATA)
+        return
+    model, data = setup.real_data / "models/plain-32.onnx", setup.real_data / "GTSRB/Final_Test"
+    with TemporaryDirectory() as run:
+        flags = "--model", model, "--data", data, "--first", _COMMAND_IMAGES, "--device", setup.device, "--run", run
+        seconds, _ = setup.timed(partial(measured, "attack", "--only", "pgd_linf", *flags))
+        (figure,) = robustsign.load_results(run).headline()["pgd_linf"].values()
+    script = [sys.executable, "-c", _TORCHATTACKS_SCRIPT, str(model), str(data), str(_COMMAND_IMAGES), setup.device]
+    peer, printed = setup.timed(partial(subprocess.check_output, script, stderr=subprocess.DEVNULL))
+    ours, theirs = int(figure.correct.sum()), int(printed)
+    # The random starts differ, and so may a few images.
+    agrees = ours <= theirs + 0.002 * _COMMAND_IMAGES
+    yield Row(work, f"survivors: {ours} ours, {theirs} theirs", agrees, seconds, peer, "torchattacks", 5)
 
 
 @benchmark("cascade")

@@ -1,26 +1,29 @@
 """Whole commands: their start-up, and how time and memory grow with the number of images."""
 
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from benchmarks.common import Row, Setup, benchmark
 
 
-def measured(*arguments: object) -> tuple[float, float]:
-    """A command's seconds, and its peak memory in GB."""
+def measured(*arguments: object, checkout: Path | None = None) -> tuple[float, float]:
+    """A command's seconds, and its peak memory in GB. `checkout` holds another version of robustsign to run."""
     start = time.perf_counter()
     # Through a small launcher, because a child's peak memory starts at that of its parent.
     launcher = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
     launcher += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     command = [sys.executable, "-S", "-c", launcher, sys.executable, "-m", "robustsign", *map(str, arguments)]
-    peak = int(subprocess.run(command, check=True, capture_output=True).stdout)
+    peak = int(subprocess.run(command, cwd=checkout, check=True, capture_output=True).stdout)
     return time.perf_counter() - start, peak / (1e9 if sys.platform == "darwin" else 1e6)
 
 
@@ -35,6 +38,29 @@ def commands(setup: Setup) -> Iterator[Row]:
         f"{(setup.run / 'report.html').stat().st_size / 1e6:.1f} MB; targets 20 s, 10 MB",
         ours=seconds,
     )
+
+
+@benchmark("release", on_request=True)
+def against_a_release(setup: Setup) -> Iterator[Row]:
+    """A whole quick run, and the same by the checkout that ROBUSTSIGN_RELEASE names."""
+    work = "`robustsign run`, quick profile"
+    if not (release := os.environ.get("ROBUSTSIGN_RELEASE")):
+        yield Row(work, "not measured: ROBUSTSIGN_RELEASE is not set")
+        return
+    if not Path(release, "robustsign/__main__.py").is_file():  # or Python would run the installed version again
+        raise SystemExit(f"ROBUSTSIGN_RELEASE must name a checkout of robustsign, and {release} is none.")
+
+    def whole_run(checkout: Path) -> tuple[float, pd.DataFrame]:
+        with TemporaryDirectory() as run:
+            command = partial(measured, "run", "--run", run, "--device", setup.device, checkout=checkout)
+            seconds, _ = setup.timed(command)
+            return seconds, pd.read_csv(Path(run, "results.csv"), index_col=["model", "condition"])
+
+    (seconds, ours), (peer, theirs) = whole_run(Path(__file__).parents[1]), whole_run(Path(release))
+    same_samples = ours.n.reindex(theirs.index).equals(theirs.n)
+    loss = 100 * (theirs.accuracy - ours.accuracy).xs("clean", level="condition").max()
+    outcome = f"{'the same' if same_samples else 'other'} samples; clean accuracy fell by at most {loss:.1f} points"
+    yield Row(work, outcome, same_samples and loss <= 1, seconds, peer, "the release", 1.5)
 
 
 def _corruptions_on(setup: Setup, count: int) -> tuple[float, float]:

@@ -7,6 +7,7 @@ intervals of its mean accuracies under corruption are stored first: they take th
 the run has.
 """
 
+import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -162,6 +163,23 @@ def seeds() -> str:
     return markdown(["", "DCI", "SAP", "MIG", "Clean accuracy of its SPN"], [*rows, paper])
 
 
+def steady() -> str:
+    def scores_of(study: str) -> pd.DataFrame:
+        found = pd.read_csv(RESULTS / "recipes" / study / "results.csv", index_col="seed")
+        records = [json.loads((RESULTS / "recipes/trials" / f"{name}.json").read_text()) for name in found.trial]
+        found["attempts"] = [record["training"]["attempts"] for record in records]
+        return found[["clean", "corruptions", "dci", "mig", "attempts"]]
+
+    def row(title: str, values: pd.Series) -> list[str]:
+        return [title, *(f"{value:.3f}" for value in values.drop("attempts")), f"{values.attempts:.2g}"]
+
+    joined = scores_of("steady")
+    rows = [row(f"`filter-vae+spn`, seed {seed}", values) for seed, values in joined.iterrows()]
+    rows += [row("Their mean", joined.mean()), ["The paper", "not given", "0.666", "0.482", "0.581", ""]]
+    rows += [row("`filter-vae-wide+spn`, mean of the same seeds", scores_of("wide").mean())]
+    return markdown(["", "Clean", "15 corruptions", "DCI", "MIG", "Attempts"], rows)
+
+
 def variants() -> str:
     def spread(values: pd.Series) -> str:
         return f"{values.mean():.3f} ± {values.std():.3f}"
@@ -176,7 +194,7 @@ def variants() -> str:
 TABLES: dict[str, Callable[[], str]] = {
     **{folder: partial(every_threat, folder) for folder in ("studio", "street", "gtsrb")},
     **{f"{folder}/certified": partial(certified, folder) for folder in ("studio", "street", "gtsrb")},
-    **{table.__name__: table for table in (headline, rejection, seeds, variants)},
+    **{table.__name__: table for table in (headline, rejection, seeds, steady, variants)},
 }
 
 

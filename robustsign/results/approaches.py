@@ -10,7 +10,7 @@ import pandas as pd
 
 from robustsign.attacks.approaches.rules import NOTHING, flickers, rule_named, settling_frame
 from robustsign.results import where
-from robustsign.results.results import ALL, NO_FAIR_SAMPLE, AccuracyFigure, Results, Rows
+from robustsign.results.results import ALL, MISSED, NO_FAIR_SAMPLE, AccuracyFigure, Results, Rows
 
 
 def decision_of(results: Results) -> str:
@@ -30,8 +30,11 @@ class Decisions:
         lengths = own.groupby(own, sort=False).size()
         self._is_whole = lengths.to_numpy() == [len(approaches[number]) for number in lengths.index]
         self._is_frame = np.arange(lengths.max()) >= (lengths.max() - lengths.to_numpy())[:, None]
+        # A detector of one class is right about any sign that it finds.
+        is_right = figure.correct & (not figure.scope.read_as)
+        readings = np.where(is_right, results.labels(figure.images), figure.predicted)
         self.images, self.readings, self._stands = (
-            self._table(values[rows]) for values in (figure.images, figure.predicted, figure.correct)
+            self._table(values[rows]) for values in (figure.images, readings, figure.correct)
         )
         self.running = self._rule.running(self.readings)
 
@@ -62,8 +65,12 @@ class Decisions:
         figure, aims = self.per_approach, self.per_frame.scope.read_as
         if self.attacks_frames_singly:
             safe = self._table(~np.isin(self.images[self._is_frame], self._broken_frames()))
-            # An aimed attack says nothing of the other frames, which might be hidden or spread over other classes.
-            holds = (safe != 0).all(1) if aims else self._rule.withstands(safe)
+            if not aims:
+                holds = self._rule.withstands(safe)
+            elif aims == (MISSED,) and self._rule == rule_named("last"):
+                holds = (safe == 1).any(1)
+            else:  # an aimed attack says nothing of the other frames, which might be hidden or split their votes
+                holds = (safe != 0).all(1)
         elif figure.threat.held_form_of:
             holds = self._is_whole  # it was chosen against the decision on all the frames
         else:
@@ -103,9 +110,8 @@ class Decisions:
     def in_words(self) -> tuple[str, str]:
         """The median width at which the right decisions settle, and the mean number of flickers."""
         widths = self.settling_widths[~np.isnan(self.settling_widths)]
-        return f"{np.median(widths):g} px" if len(
-            widths
-        ) else "–", f"{self.flickers.mean():.2f}" if self.has_readings else "–"
+        settles_at = f"{np.median(widths):g} px" if len(widths) else "–"
+        return settles_at, f"{self.flickers.mean():.2f}" if self.has_readings else "–"
 
     def columns(self) -> dict[str, Any]:
         """What results.csv gains."""

@@ -1,0 +1,125 @@
+"""The referee where one change stays on a sign through all the frames of an approach."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustsign.attacks.approaches.rules import NOTHING, Rule
+from robustsign.attacks.harness import Outcome, OverBudgetError, Trial, is_within
+from robustsign.attacks.pixels import round_to_8_bits, to_bytes
+from robustsign.attacks.target import as_logits, decide
+
+_NEAR_TIE = 0.01  # of logits: a search's own scores may differ so much from the judge's
+_MOST_SUBMITTED = 4  # of the candidates that are offered at once
+_READINGS_AT_ONCE = 2**20
+
+
+class ApproachTrial:
+    """The trials of an approach's frames, of one image each. The attacker wins when the decision meets the goal.
+
+    A proposal changes every frame, also those that are wrong already, and is kept or dropped as a whole. So the
+    outcomes are always the judge's readings of one drive past one sign. Scores are candidates×frames×outputs.
+    """
+
+    def __init__(self, frames: Sequence[Trial], rule: Rule, missed: int = NOTHING) -> None:
+        """`missed` is a detector's output for no reading."""
+        self.frames, self.rule, self.missed = frames, rule, missed
+        self.goal, self.label = frames[0].goal, frames[0].batch.labels[0]
+        self._judges = [frame.target.judge for frame in frames]  # before a detector's search narrows to a window
+        self.harm = int(self._harms(self.label.new_tensor([frame.outcomes[0].predicted for frame in frames])))
+        self._most_promised, self._nearest = self.harm, _NEAR_TIE
+
+    @property
+    def stands(self) -> bool:
+        return self.harm <= len(self.frames)
+
+    @property
+    def is_utterly_defeated(self) -> bool:
+        """With every frame fallen too, so that nothing could do more harm."""
+        return self.harm > 2 * len(self.frames)
+
+    def note(self, **details: Any) -> None:
+        """Record details in every frame's outcome."""
+        for frame in self.frames:
+            frame.outcomes[0].details.update(details)
+
+    @torch.no_grad()
+    def submit(self, proposal: Sequence[Tensor], attack: str, **details: Any) -> bool:
+        """Judge one image for each frame. Returns whether they do more harm, and are kept. Tensors are by frame."""
+        images, parameters = [round_to_8_bits(image.nan_to_num()) for image in proposal], details.get("parameters")
+        for number, (frame, image) in enumerate(zip(self.frames, images, strict=True)):
+            if not is_within(frame.budget, image, frame.batch, None if parameters is None else parameters[[number]]):
+                raise OverBudgetError(f"the attack {attack} exceeded its budget, {frame.budget}")
+        answers = torch.cat([decide(judge(image)) for judge, image in zip(self._judges, images, strict=True)])
+        if (harm := int(self._harms(answers))) <= self.harm:
+            return False
+        self.harm = harm
+        for number, (frame, image, answer) in enumerate(zip(self.frames, images, answers.split(1), strict=True)):
+            own = {k: v[number].tolist() if isinstance(v, Tensor) else v for k, v in details.items()}
+            frame.standing = ~self.goal.is_met(answer, self.label)
+            noted = frame.outcomes[0].details | {"attack": attack} | own
+            frame.outcomes[0] = Outcome(bool(frame.standing), int(answer), noted, to_bytes(image)[0])
+        return True
+
+    @torch.no_grad()
+    def offer(self, scores: Tensor, submit: Callable[[int], None]) -> Tensor:
+        """Returns each candidate's distance from success, and calls `submit` for the few that are worth judging.
+
+        Those promise more harm than any before them, or come nearer to success than any that has failed.
+        """
+        parts = scores.split(max(1, _READINGS_AT_ONCE // len(self.frames) ** 2))
+        distances = torch.cat([self.distances(self.easiest(part)) for part in parts])
+        harms, gaps = self._harms(_answers(scores)).cpu().numpy(), distances.cpu().numpy()
+        order, is_promising = np.lexsort((gaps, -harms)), (harms > self._most_promised) | (gaps < self._nearest)
+        for candidate in order[is_promising[order]][:_MOST_SUBMITTED].tolist():
+            if harms[candidate] > self.harm or (self.stands and gaps[candidate] < self._nearest):
+                submit(candidate)
+        self._most_promised, self._nearest = max(self._most_promised, harms.max()), min(self._nearest, gaps.min())
+        return distances
+
+    def easiest(self, scores: Tensor) -> Tensor:
+        """The scores to steer by. Hiding a sign must work in many frames, so a misreading may be the nearer way."""
+        if self.missed == NOTHING:
+            return scores
+        never_missed = scores.index_fill(2, self.label.new_tensor([self.missed]), -torch.inf)
+        return never_missed.where((self.distances(never_missed) < self.distances(scores))[:, None, None], scores)
+
+    def margins(self, scores: Tensor) -> Tensor:
+        """How far each frame is from meeting the goal."""
+        logits = as_logits(scores.flatten(0, 1))
+        return self.goal.margin(logits, self.label.expand(len(logits))).nan_to_num(-torch.inf).view(scores.shape[:2])
+
+    def distances(self, scores: Tensor) -> Tensor:
+        """By how much all the frames' margins would have to fall to defeat the decision."""
+        margins = self.margins(scores)
+        has_fallen = margins[:, None] <= margins[:, :, None]  # at each frame's margin in turn
+        defeats = self._defeats(self._nearest_wanted(scores).where(has_fallen, _answers(scores)[:, None]))
+        return margins.where(defeats, torch.inf).amin(1)
+
+    def needed_frames(self, scores: Tensor) -> Tensor:
+        """Of the frames that fall within that distance: those without which the decision would stand."""
+        has_fallen = self.margins(scores) <= self.distances(scores)[:, None]
+        but_one = has_fallen[:, None] & ~torch.eye(len(self.frames), dtype=torch.bool, device=scores.device)
+        return has_fallen & ~self._defeats(self._nearest_wanted(scores).where(but_one, self.label))
+
+    def _nearest_wanted(self, scores: Tensor) -> Tensor:
+        """Candidates×1×frames: the answer that each frame would fall to."""
+        flat = scores.flatten(0, 1)
+        return _answers(self.goal.wanted_scores(flat, self.label.expand(len(flat))).view_as(scores))[:, None]
+
+    def _defeats(self, answers: Tensor) -> Tensor:
+        readings = answers.masked_fill(answers == self.missed, NOTHING).cpu().numpy()
+        decided = torch.from_numpy(np.array(self.rule.decide(readings))).to(answers.device)
+        return self.goal.is_met(decided.masked_fill(decided == NOTHING, self.missed), self.label)
+
+    def _harms(self, answers: Tensor) -> Tensor:
+        """The number of fallen frames, and for a defeated decision more than all the frames on top."""
+        fallen = self.goal.is_met(answers, self.label).sum(-1)
+        return torch.where(self._defeats(answers), fallen + len(self.frames) + 1, fallen)
+
+
+def _answers(scores: Tensor) -> Tensor:
+    return decide(scores.flatten(0, 1)).view(scores.shape[:2])

@@ -1,0 +1,172 @@
+"""One square sticker that stays in its place on a sign, and grows with it, through an approach."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robustsign.attacks.approaches.harness import ApproachTrial
+from robustsign.attacks.ascent import input_gradient
+from robustsign.attacks.differences import note_wrong_gradients
+from robustsign.attacks.pixels import round_to_8_bits
+from robustsign.attacks.repair import repaired_surrogates
+from robustsign.attacks.road.signs import regions_or_whole, sign_boxes
+from robustsign.attacks.stickers.scanner import Scanner, chunk_length
+from robustsign.attacks.stickers.search import placements, plain_patch
+from robustsign.attacks.stickers.thinning import coarse_to_fine, lowest_apart
+from robustsign.attacks.target import Scorer
+from robustsign.attacks.validity import Check
+
+_STEPS, _STEP_SIZE, _MOMENTUM, _JUDGED_EVERY = 30, 0.05, 0.5, 10
+_CHECKED_ONE_IN, _DENSER = 4, 4  # of the survivors of a thinned search, and how many times its positions they get
+
+CHECKS = (
+    Check(
+        "enough positions",
+        lambda _, details: details.get("fell_to_denser_search"),
+        "too few positions were tried: on a sample, a denser search defeated approaches of {images} more",
+        tolerant=True,
+        needs="fell_to_denser_search",
+        one_in=_CHECKED_ONE_IN,
+    ),
+)
+
+
+class StickerSearch:
+    """The sticker's side and its positions are in the pixels of the frame in which the sign is largest.
+
+    A place is the number of such a position.
+    """
+
+    def __init__(
+        self, approach: ApproachTrial, scanner: Scanner, name: str, limits: Sequence[int], most_positions: int | None
+    ) -> None:
+        """`limits` are the longest side that each frame allows."""
+        self.approach, self.frames, self.scanner = approach, approach.frames, scanner
+        self.name, self.most_positions = name, most_positions
+        regions = [regions_or_whole(frame.batch.images, frame.batch.regions).cpu() for frame in self.frames]
+        corners, sizes = (torch.cat(parts) for parts in zip(*map(sign_boxes, regions), strict=True))
+        largest = int(sizes.prod(1).argmax())
+        self.side, self.size = limits[largest], self.frames[largest].target.size
+        scaled = (self.side * (sizes / sizes[largest]).prod(1).sqrt()).round().long()
+        self.sides = scaled.minimum(torch.tensor(limits)).minimum(sizes.amin(1)).clamp(min=1)
+        self.positions = placements(self.size, self.side, regions[largest][0])
+        # How far along its room on the sign it lies: that is the same in every frame.
+        shares = (self.positions - corners[largest]) / (sizes[largest] - self.side).clamp(min=1)
+        self.corners = corners + (shares[:, None] * (sizes - self.sides[:, None])).round().long()  # by place and frame
+        (self.rng,) = self.frames[0].generators(torch.tensor([0]), name)
+        self._is_thinned = bool(most_positions and most_positions < len(self.positions))
+        self._kept: tuple[int, str] | None = None  # the place and fill of the sticker in the outcomes
+        approach.note(placements=len(self.positions), exhaustive=not self._is_thinned)
+
+    def place(self, patches: Mapping[str, Tensor]) -> None:
+        """Finds the most harmful patch and place. Notes under `closest` what `craft` carries on from."""
+        distances = self._scan(patches, self.most_positions)
+        if self.most_positions and self._is_thinned and self.approach.stands and not self.rng.integers(_CHECKED_ONE_IN):
+            self._scan(patches, _DENSER * self.most_positions)
+            self.approach.note(fell_to_denser_search=not self.approach.stands)
+        if len(distances):
+            self.approach.note(closest={"place": int(distances.argmin()), "kept": self._kept})
+
+    def craft(self, patches: Mapping[str, Tensor], starts: int, restarts: int) -> None:
+        """Takes over the plain sticker. Then optimises the pattern where that, or a grey one, came nearest."""
+        if not (plain := self.frames[0].outcomes[0].details.get("closest")):
+            return  # it fits nowhere
+        if plain["kept"]:
+            place, fill = plain["kept"]
+            self._submit(place, patches[fill], fill)
+        if not self.approach.stands:
+            return
+        grey = self._scan({"grey": plain_patch((128,) * 3, self.side)}, self.most_positions)
+        places = sorted({*lowest_apart(self.positions, grey, starts, self.side // 2).tolist(), plain["place"]})
+        surrogates, has_gradient = [repaired_surrogates(frame)[0] for frame in self.frames], False
+        for restart, version in product(range(restarts), range(max(map(len, surrogates)))):
+            shape = len(places), 3, self.side, self.side
+            patterns = torch.from_numpy(self.rng.random(shape)) if restart else torch.full(shape, 0.5)
+            scorers = [own[version % len(own)] for own in surrogates]
+            has_gradient |= self._descend(scorers, places, patterns.to(self.frames[0].batch.images))
+        if self.approach.stands:
+            self.approach.note(no_gradient=not has_gradient)
+            for frame, own in zip(self.frames, surrogates, strict=True):
+                note_wrong_gradients(frame, own)
+
+    def drawn(self, places: Sequence[int], patches: Tensor) -> list[Tensor]:
+        """For each frame, a batch of its image with each of the patches at its place."""
+        batches = []
+        for number, (frame, side) in enumerate(zip(self.frames, self.sides.tolist(), strict=True)):
+            images, scaled = (
+                frame.batch.images.repeat(len(places), 1, 1, 1),
+                _scaled(patches.to(frame.batch.images), side),
+            )
+            for row, (top, left) in enumerate(self.corners[places, number].tolist()):
+                images[row, :, top : top + side, left : left + side] = scaled[row]
+            batches.append(images)
+        return batches
+
+    def _scan(self, patches: Mapping[str, Tensor], budget: int | None) -> Tensor:
+        distances = torch.full((len(self.positions),), torch.inf)
+        for fill, patch in patches.items() if len(self.positions) else ():
+            if self.approach.is_utterly_defeated:
+                break
+            try_at = partial(self._try_at, fill, patch)
+            if budget and budget < len(self.positions):
+                distances.clamp_(max=coarse_to_fine(self.positions, self.side, budget, None, try_at))
+            else:
+                distances.clamp_(max=try_at(self.positions))
+        return distances
+
+    def _try_at(self, fill: str, patch: Tensor, positions: Tensor) -> Tensor:
+        places, scores = self._places(positions), []
+        for number, (frame, side) in enumerate(zip(self.frames, self.sides.tolist(), strict=True)):
+            corners, repeats = self.corners[places, number].unique(dim=0, return_inverse=True)
+            # The twin's fast scan takes as long for a few positions as for many.
+            target, batch = replace(frame.target, twin=None) if self._is_thinned else frame.target, frame.batch
+            scan = partial(self.scanner.scores, target, batch.ids[0], batch.images[0], _scaled(patch, side))
+            scores.append(torch.cat(list(map(scan, corners.split(chunk_length(target.size, side)))))[repeats])
+        distances = self.approach.offer(torch.stack(scores, 1), lambda row: self._submit(int(places[row]), patch, fill))
+        return distances.cpu()
+
+    @torch.enable_grad()
+    def _descend(self, scorers: Sequence[Scorer], places: list[int], patterns: Tensor) -> bool:
+        """Lowers the margins of the frames that the decision hangs on. Returns whether it had a gradient to follow."""
+        approach, velocity, useful_steps = self.approach, torch.zeros_like(patterns), 0
+
+        def submit(row: int) -> None:
+            self._submit(places[row], rounded[row], "crafted")
+
+        for step in range(_STEPS + 1):
+            if not approach.stands:
+                break
+            rounded = round_to_8_bits(patterns).requires_grad_()
+            scores = torch.stack(
+                [score(images) for score, images in zip(scorers, self.drawn(places, rounded), strict=True)], 1
+            )
+            distances = approach.offer(scores, submit)
+            if step % _JUDGED_EVERY == 0:  # the judge may be fooled where its stand-in is not
+                submit(int(distances.argmin()))
+            scores = approach.easiest(scores)
+            margins = approach.margins(scores)[approach.needed_frames(scores.detach())]
+            gradient = input_gradient(functional.softplus(margins).sum(), rounded)
+            size = gradient.abs().mean((1, 2, 3), keepdim=True)
+            useful_steps += bool(size.any())
+            velocity = _MOMENTUM * velocity + gradient / size.clamp(min=1e-37)
+            patterns = (patterns - _STEP_SIZE * velocity.sign()).clamp(0, 1)
+        return 2 * useful_steps >= _STEPS
+
+    def _submit(self, place: int, patch: Tensor, fill: str) -> None:
+        proposal = self.drawn([place], patch.detach()[None])
+        if self.approach.submit(proposal, self.name, position=self.corners[place], side=self.sides, fill=fill):
+            self._kept = place, fill
+
+    def _places(self, positions: Tensor) -> Tensor:
+        table = self.positions.new_zeros(self.size)
+        table[tuple(self.positions.T)] = torch.arange(len(self.positions))
+        return table[tuple(positions.T)]
+
+
+def _scaled(patches: Tensor, side: int) -> Tensor:
+    return functional.adaptive_avg_pool2d(patches, side)

@@ -1,0 +1,124 @@
+"""Under --decision: a sticker or a shadow that stays in place through an approach, and aims at its decision."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self, cast
+
+import torch
+
+from robustsign.attacks.approaches import shadow, sticker
+from robustsign.attacks.approaches.harness import ApproachTrial
+from robustsign.attacks.approaches.rules import NOTHING, rule_named
+from robustsign.attacks.harness import Outcome, Trial
+from robustsign.core.errors import InputError
+from robustsign.threats.description import Description
+from robustsign.threats.registry import register
+from robustsign.threats.road import WorstShadow
+from robustsign.threats.stickers import Sticker
+from robustsign.threats.threat import Request, Sample, Threat, Tools
+
+_described = partial(
+    Description, unit="pixels a side", family="sticker_held", settings=("sticker_fill", "sticker_positions", "decision")
+)
+
+
+@dataclass(frozen=True)
+class Held(Threat):
+    rule: str = ""
+
+    suites = ()  # it joins the attack that it is a form of
+    uses_regions = True
+    likeliest_errors = Threat.likeliest_errors  # the sticker's own would change its pattern from frame to frame
+
+    def described(self, request: Request) -> Description:
+        about = super().described(request)
+        return about if request.settings.decision else replace(about, held_form_of="")
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        if request.dataset and not request.settings.decision:
+            raise InputError(f"{self.name} stays on a sign through an approach, so it needs --decision.")
+        return replace(super().set_up(request, severity), rule=request.settings.decision or "")
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        rows = torch.arange(len(trial.outcomes), device=trial.standing.device).split(1)
+        batches = (
+            replace(trial.batch.take(row), ids=[image]) for row, image in zip(rows, trial.batch.ids, strict=True)
+        )
+        frames = [Trial(trial.target, batch, trial.budget, trial.goal) for batch in batches]
+        self.search_approach(self.on_approach(frames, trial.outcomes[0]), tools)
+        trial.outcomes = [frame.outcomes[0] for frame in frames]
+
+    def on_approach(self, frames: Sequence[Trial], earlier: Outcome | None, missed: int = NOTHING) -> ApproachTrial:
+        """Of a weaker attack it takes over only the note on where that ended, as no frame may be taken over alone."""
+        approach = ApproachTrial(frames, rule_named(self.rule), missed)
+        if earlier and "closest" in earlier.details:
+            approach.note(closest=earlier.details["closest"])
+        return approach
+
+    def search_approach(self, approach: ApproachTrial, tools: Tools) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class HeldSticker(Held, Sticker):
+    about = _described(
+        "Plain sticker, held in place",
+        "A fixed {n}×{n} pixel sticker that stays on the sign through the approach, and is smaller where the sign is.",
+        held_form_of="sticker",
+        skipped_checks=Sticker.about.skipped_checks,
+    )
+    position = 31
+    checks = sticker.CHECKS
+    sample = Sample("Stickers held in place", "sticker_images", 2**16, "trunk", by_approach=True)
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        return replace(super().set_up(request, severity), mapped=())
+
+    def search_approach(self, approach: ApproachTrial, tools: Tools) -> None:
+        self._search(approach, tools).place(self.patch_tensors())
+
+    def _search(self, approach: ApproachTrial, tools: Tools) -> sticker.StickerSearch:
+        limits = [cast(Threat, frame.budget).severity for frame in approach.frames]  # a detector's differ
+        return sticker.StickerSearch(approach, tools.scanner, self.name, limits, self.most_positions)
+
+
+@dataclass(frozen=True)
+class HeldOptimisedSticker(HeldSticker):
+    starts: int = 3
+    restarts: int = 2
+
+    about = _described(
+        "Crafted sticker, held in place",
+        "A {n}×{n} pixel sticker that stays on the sign, with its place and pattern chosen against the decision.",
+        held_form_of="sticker_optimized",
+        includes=("sticker_held",),
+    )
+    needs_gradients = True
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        usual = replace(super().set_up(request, severity), after=(_PLAIN.set_up(request, severity),))
+        return replace(usual, starts=6, restarts=4) if request.is_audit else usual
+
+    def search_approach(self, approach: ApproachTrial, tools: Tools) -> None:
+        self._search(approach, tools).craft(self.patch_tensors(), self.starts, self.restarts)
+
+
+@dataclass(frozen=True)
+class HeldShadow(Held, WorstShadow):
+    about = replace(
+        WorstShadow.about,
+        title="Worst shadow, held in place",
+        sentence="One triangle of shade that takes {n}% of the lightness, and stays on the sign through the approach.",
+        held_form_of="shadow",
+        settings=("effort", "decision"),
+    )
+    position = 51
+    sample = Sample("Shadows held in place", "linf_images", 2**14, by_approach=True)
+
+    def search_approach(self, approach: ApproachTrial, tools: Tools) -> None:
+        shadow.search(approach, self.effect, self.name, self.queries)
+
+
+_PLAIN = HeldSticker("sticker_held")
+register(_PLAIN, HeldOptimisedSticker("sticker_optimized_held"), HeldShadow("shadow_held"))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from robustsign.attacks.approaches.rules import NOTHING
 from robustsign.data.sheets import png
 from robustsign.report.report import Cell, Report
 from robustsign.results.approaches import Decisions, decision_of
@@ -33,6 +34,7 @@ class Frame(NamedTuple):
     is_right: bool
     decision: str
     decision_is_right: bool
+    is_decided: bool
 
 
 class Shown(NamedTuple):
@@ -90,8 +92,9 @@ def _shown(report: Report, decisions: Decisions, strip: Strip) -> Shown:
             results.properties.width[image],
             results.class_name(reading),
             reading == label,
-            results.class_name(decision),
+            results.class_name(decision) if decision != NOTHING else "undecided",
             decision == label,
+            decision != NOTHING,
         )
         for place, (image, reading, decision) in enumerate(answers)
     ]

@@ -61,11 +61,13 @@ class Rain(Natural):
 class Glare(Natural):
     about = _described("Low sun", "A sun beside the sign, whose glare veils it.")
     change = natural.glare
+    on_frames = "frame"
 
 
 class Dirt(Natural):
     about = _described("Dirt on the sign", "Mud, leaves, snow or graffiti over a part of the sign.")
     change = natural.dirt
+    on_frames = "sign"
 
 
 register(Night("night"), Rain("rain"), Glare("glare"), Dirt("dirt"))

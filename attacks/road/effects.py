@@ -56,12 +56,18 @@ class Shadow(Effect):
     def __call__(
         self, images: Tensor, parameters: Tensor, regions: Tensor | None = None, surroundings: Tensor | None = None
     ) -> Tensor:
-        cover = _triangle(parameters[:, :6], regions_or_whole(images, regions))
+        return self.cast(images, self.shade(images, parameters), parameters, regions)
+
+    def shade(self, images: Tensor, parameters: Tensor) -> Tensor:
+        """The images wholly in shade. This is the costly part, and does not depend on the corners."""
         lab = _to_lab(images)
         faded = (1 - self.darkening) * lab
         vivid = torch.cat([faded[:, :1], lab[:, 1:]], 1)
         shade = _from_lab(vivid).lerp(_from_lab(faded), (parameters[:, 6, None, None, None] + 1) / 2)
-        return images.lerp(shade.minimum(images), cover)
+        return shade.minimum(images)
+
+    def cast(self, images: Tensor, shade: Tensor, parameters: Tensor, regions: Tensor | None) -> Tensor:
+        return images.lerp(shade, _triangle(parameters[:, :6], regions_or_whole(images, regions)))
 
 
 @dataclass(frozen=True)

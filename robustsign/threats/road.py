@@ -80,10 +80,11 @@ class WorstEffect(Threat):
         search.Search(trial, self.effect, self.name, self.queries).run()
 
     def training_views(self, model: Scorer, batch: Batch) -> Tensor:
-        def at_random() -> Tensor:
-            return search.drawn(self.effect, batch, self.effect.random(len(batch.images), batch.images.device))
+        return worst_of(model, batch.labels, lambda: search.drawn(self.effect, batch, self._random(batch)))
 
-        return worst_of(model, batch.labels, at_random)
+    def _random(self, batch: Batch) -> Tensor:
+        """A third of the parameters lie at a limit, as those of the worst cases mostly do."""
+        return (1.5 * self.effect.random(len(batch.images), batch.images.device)).clamp(-1, 1)
 
     def _with_effort(self, request: Request) -> Self:
         return replace(self, queries=ceil(self.queries * request.settings.effort))
@@ -101,8 +102,13 @@ class WorstShadow(WorstEffect):
     uses_regions = True
 
     @property
-    def effect(self) -> effects.Effect:
+    def effect(self) -> effects.Shadow:
         return effects.Shadow(self.severity / 100)
+
+    def training_views(self, model: Scorer, batch: Batch) -> Tensor:
+        images, effect = batch.images, self.effect
+        shade = effect.shade(images, self._random(batch))
+        return worst_of(model, batch.labels, lambda: effect.cast(images, shade, self._random(batch), batch.regions))
 
 
 @dataclass(frozen=True)

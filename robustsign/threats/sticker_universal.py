@@ -157,7 +157,7 @@ class UniversalSticker(Threat):
 
 
 def photos_and_folds(dataset: Dataset, label: int, seed: int) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-    """All of a class's photos, and pairs of those to search on and those to score. No group is on both sides.
+    """All of a class's photos, and pairs of those to search on and those to score. No sign or copy is in both.
 
     Where there are too few outside the test split, each half of the test photos also serves the other's search.
     """
@@ -167,7 +167,8 @@ def photos_and_folds(dataset: Dataset, label: int, seed: int) -> tuple[np.ndarra
     spare = ~np.isin(groups, tested)
     is_enough = len(tested) == 1 or spare.sum() >= min(_ENOUGH_PHOTOS, is_test.sum() / 2)
     sides = [np.isin(groups, part) for part in ([tested] if is_enough else [tested[::2], tested[1::2]])]
-    return every, [(every[~is_scored], every[is_scored]) for is_scored in sides]
+    contents = every if dataset.fingerprints is None else dataset.fingerprints[every]
+    return every, [(every[~np.isin(contents, contents[is_scored])], every[is_scored]) for is_scored in sides]
 
 
 def _with_regions(batch: Batch, dataset: Dataset, model: Model) -> Batch:

@@ -1,7 +1,8 @@
 """What the figures assume, how the attacks were checked, and what was not tested."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from robustsign.core.errors import some
 from robustsign.report.report import Report
 from robustsign.results.derived import EVERY_THREAT
 from robustsign.results.results import AccuracyFigure
@@ -23,11 +24,22 @@ def content(report: Report) -> dict[str, object]:
     return {
         "budgets": list(dict.fromkeys(report.title(f.condition, f.severity) for f in listed if not f.threat.curve_of)),
         "has_region": any("sticker_region" in figure.threat.settings for figure in attacks),
+        "searches": list(_searches(attacks)),
         "checked": [(figure, _repairs(figure)) for figure in listed if figure not in report.replaced],
         "weaker": [(figure, _repairs(figure)) for figure in listed if figure in report.replaced],
         "sizes": list(dict.fromkeys("{}×{}".format(*facts["input_size"]) for facts in models)),
         "not_tested": [*_left_out(report), *_NEVER_TESTED],
     }
+
+
+def _searches(attacks: Sequence[AccuracyFigure]) -> Iterator[str]:
+    """Whether the square stickers were tried everywhere."""
+    stickers = [f for f in attacks if f.is_thinned or (f.threat.family, f.bound) == ("sticker", "upper")]
+    thinned = dict.fromkeys(figure.model for figure in stickers if figure.is_thinned)
+    if whole := dict.fromkeys(figure.model for figure in stickers if figure.model not in thinned):
+        yield f"The search for a sticker's place was exhaustive{f' for {some(whole)}' if thinned else ''}."
+    if thinned:
+        yield f"The search for a sticker's place was not exhaustive for {some(thinned)}: an untried one may do harm."
 
 
 def _repairs(figure: AccuracyFigure) -> list[str]:

@@ -4,11 +4,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FOR_TESTS := $(VENV)/.has-render+tflite+torchattacks+cluster+dev
 
-.PHONY: run test lint benchmark gpu
+.PHONY: install run test lint benchmark gpu
 
 # The extra render is PyBullet, which pip compiles where it has no wheel.
 run: $(VENV)/.has-render
 	$(BIN)/robustsign run $(ARGS)
+
+install: $(FOR_TESTS)
 
 test: $(FOR_TESTS)
 	$(BIN)/pytest $(ARGS)
@@ -25,10 +27,9 @@ lint: $(FOR_TESTS)
 benchmark: run $(VENV)/.has-torchattacks+benchmarks
 	$(BIN)/python -m benchmarks $(BENCHMARKS)
 
-gpu: $(FOR_TESTS) $(VENV)/.has-torchattacks+benchmarks
-	$(BIN)/robustsign run --device cuda --run runs/gpu
-	$(BIN)/pytest tests/robustsign/test_gpu.py
-	$(BIN)/python -m benchmarks --device cuda --run runs/gpu
+# It installs nothing, as a machine with a GPU often has no network: see docs/cluster.md.
+gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu $(ARGS)
 
 # A marker file names the extras that have been installed.
 comma := ,

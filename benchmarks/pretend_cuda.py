@@ -5,9 +5,10 @@ a real card's speed, memory or rounding, and does not reach into other processes
 """
 
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 NAME = "a pretend GPU"
+SYNC_WARNING = "called a synchronizing CUDA operation"
 _CUDA, _TORCH = torch.device("cuda", 0), str(Path(torch.__file__).parent)
 _PLACES = {"device": _CUDA, "is_cuda": True, "is_cpu": False}
 _FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor"}
@@ -43,28 +45,40 @@ class PretendCuda:
 
     syncs: Counter[str] = field(default_factory=Counter)  # reads of a value, and copies in either direction
     unrepeatable: Counter[str] = field(default_factory=Counter)
+    warns: bool = False  # of each sync, as after torch.cuda.set_sync_debug_mode("warn")
     call: str = ""  # the torch function under way, if it works on the device
 
     def note_sync(self) -> None:
         self.syncs[_caller()] += 1
+        if self.warns:
+            warnings.warn(SYNC_WARNING, stacklevel=1)
 
 
 @contextmanager
 def pretend_cuda() -> Iterator[PretendCuda]:
     """Within the block, this thread has a device "cuda"."""
-    device, grouped = PretendCuda(), torch._C._group_tensors_by_device_and_dtype
+    device, grouped, export = PretendCuda(), torch._C._group_tensors_by_device_and_dtype, torch.onnx.export
 
     def regrouped(*arguments: Any) -> dict[Any, Any]:  # optimisers move their scalars to each group's device
         groups = grouped(*arguments).items()
         return {(_CUDA if _is_marked(group[0][0][0]) else place, dtype): group for (place, dtype), group in groups}
 
+    def export_unwatched(*arguments: Any, **options: Any) -> Any:  # its tracer cannot see through a dispatch mode
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            return export(*arguments, **options)
+
     stand_ins: dict[str, Callable[..., Any]] = {
         "torch._C._group_tensors_by_device_and_dtype": regrouped,
+        "torch.onnx.export": export_unwatched,
         "torch.cuda.is_available": lambda: True,
         "torch.cuda.is_current_stream_capturing": lambda: False,
         "torch.accelerator.current_accelerator": lambda *_, **__: None,  # which would start the driver
+        "torch.cuda.is_bf16_supported": lambda *_: True,
         "torch.cuda.get_device_name": lambda *_: NAME,
         "torch.cuda.synchronize": lambda *_: device.note_sync(),
+        "torch.cuda.set_sync_debug_mode": lambda mode: setattr(device, "warns", mode == "warn"),
+        "torch.cuda.reset_peak_memory_stats": lambda *_: None,
+        "torch.cuda.max_memory_allocated": lambda *_: 0,
         "torch.cuda.get_rng_state": lambda *_: torch.get_rng_state(),
         "torch.cuda.set_rng_state": lambda state, *_: torch.set_rng_state(state),
     }
@@ -74,6 +88,11 @@ def pretend_cuda() -> Iterator[PretendCuda]:
         stack.enter_context(_Calls(device))
         stack.enter_context(_Kernels(device))
         yield device
+
+
+def some_cuda() -> AbstractContextManager[PretendCuda | None]:
+    """The machine's GPU if it has one, and else a pretend one."""
+    return nullcontext() if torch.cuda.is_available() else pretend_cuda()
 
 
 class _Calls(TorchFunctionMode):

@@ -1,6 +1,6 @@
-"""Filter-VAE's training time."""
+"""Training time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import torch
@@ -9,16 +9,35 @@ from torch.nn import functional
 
 import robustsign
 from benchmarks.common import Row, Setup, benchmark
-from robustsign.config.training import EncoderSettings, SpeedSettings
+from robustsign.config.settings import Settings
+from robustsign.config.training import EncoderSettings, Schedule, SpeedSettings
 from robustsign.data.training_set import TrainingSet
+from robustsign.models.saved import build
 from robustsign.training.acceleration import accelerated
+from robustsign.training.baselines.objectives import BASELINES
 from robustsign.training.encoders.filter_vae import FilterVae
 from robustsign.training.encoders.filters import kl_to_prior
-from robustsign.training.loop import train
+from robustsign.training.encoders.methods import method_named
+from robustsign.training.loop import Objective, train
 
+TRAINED = ("filter-vae", "filter-vae-hardened", *BASELINES)
 _PEER_STEPS = 800
 _PEER_RATES = (1e-4, 1e-3)  # the paper's, and a faster one; the peer gets the better
 _OUR_BUDGETS = (200, 300, 400, 500, 600, 800, 1200)
+
+
+def new_objective(name: str, data: TrainingSet, settings: Settings) -> tuple[Objective, Schedule]:
+    """An untrained baseline or encoder, with its schedule."""
+    torch.manual_seed(0)
+    if name not in BASELINES:
+        vae = method_named(name).value.from_settings(data, settings).to(data.device)
+        vae.encoder.to(memory_format=torch.channels_last)
+        return vae, vae.settings
+    method, section = BASELINES[name]
+    schedule = getattr(settings, section)
+    network = build(data.card() | {"architecture": method.architecture(data, schedule)})
+    network.to(data.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return method(network, data, schedule), schedule
 
 
 def _data(setup: Setup) -> TrainingSet:
@@ -78,18 +97,26 @@ def against_plain_loop(setup: Setup) -> Iterator[Row]:
     yield Row("Filter-VAE training to one validation loss", outcome, loss <= goal, seconds, peer, "plain loop", 3)
 
 
+def training_speeds(setup: Setup, steps: int, options: Sequence[str]) -> Iterator[Row]:
+    """Filter-VAE with each of these speed settings, against float32. A first, short training warms each up."""
+    data = _data(setup)
+
+    def measured(speed: SpeedSettings) -> tuple[float, float]:
+        _our_loop(data, 3, speed)
+        seconds, vae = setup.timed(partial(_our_loop, data, steps, speed))
+        return seconds, _validation_loss(vae)
+
+    plain, expected = measured(SpeedSettings())
+    for name in options:
+        seconds, loss = measured(SpeedSettings(**{name: True}))
+        work = f"Filter-VAE, {steps:,} steps with `speed.{name}`"
+        outcome = f"validation loss {loss:.0f}, against {expected:.0f}"
+        yield Row(work, outcome, loss < 1.5 * expected, seconds, plain, "float32")
+
+
 @benchmark("gpu-training")
 def speed_settings(setup: Setup) -> Iterator[Row]:
-    if not setup.device.startswith("cuda"):
+    if setup.device.startswith("cuda"):
+        yield from training_speeds(setup, 2000, list(SpeedSettings.model_fields))
+    else:
         yield Row("Mixed precision and torch.compile", "not measured: no GPU")
-        return
-    data = _data(setup)
-    plain, vae = setup.timed(partial(_our_loop, data, 2000, SpeedSettings()), repeats=2)
-    expected = _validation_loss(vae)
-    for name in ("mixed_precision", "compile"):
-        seconds, vae = setup.timed(partial(_our_loop, data, 2000, SpeedSettings(**{name: True})), repeats=2)
-        loss = _validation_loss(vae)
-        outcome = f"validation loss {loss:.0f}, against {expected:.0f}"
-        yield Row(
-            f"Filter-VAE, 2,000 steps with `speed.{name}`", outcome, loss < 1.5 * expected, seconds, plain, "float32"
-        )

@@ -19,6 +19,7 @@ _KNOWN = (
     "For another, pass --model file.py:function with a module that gives one of these."
 )
 _LARGEST_SHARE = 4  # coordinates that all stay below this are no pixels
+_OVERHANG, _LEAST_INSIDE = 0.05, 0.75  # by how much of a side a centre may leave the frame, and how many must not
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,8 @@ def gives_named_boxes(result: Any) -> bool:
 def gives_boxes(result: Any) -> bool:
     """Whether these are a detector's outputs, in any layout, and not a classifier's with features beside them."""
     shapes = [tuple(output.shape[1:]) for _, output in named_outputs(result) if isinstance(output, Tensor)]
-    tables = [shape for shape in shapes if len(shape) == 2 and min(shape) > 1]
-    rows = [shape for shape in shapes if sum(side > 1 for side in shape) <= 1]
+    tables = [shape for shape in shapes if len(shape) == 2 and 1 not in shape]
+    rows = [shape for shape in shapes if sum(side != 1 for side in shape) <= 1]
     has_corners_apart = any(width == 4 and (count,) in rows for count, width in tables)
     return gives_named_boxes(result) or has_corners_apart or (bool(tables) and not rows)
 
@@ -109,6 +110,8 @@ def layout_of(result: Any, size: Size, named: int | None, likely: int | None) ->
     if len(tables) != 1 or any(output.ndim not in (3, 5) for output in outputs.values()):
         raise ModelError(f"The model's outputs ({shapes}) are in no known layout of a detector. {_KNOWN}")
     table = outputs[tables[0]].float().nan_to_num()
+    if table.shape[1:] == (0, 6):  # its own NMS left nothing of the probe
+        return NmsFree(tables[0], _known(named or likely))
     if table.shape[2] == 6 and (table[..., 5] == table[..., 5].round()).all() and _are_corners(table):
         layout: Layout = NmsFree(tables[0], _known(named or likely))
         scores = table[..., 4]
@@ -163,8 +166,9 @@ def check_boxes(proposed: Sequence[Candidates], size: Size, least_score: float =
             "pixels are expected. Export it with boxes in pixels, or scale them in --model file.py:function."
         )
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
-    is_inside = ((centres >= 0) & (centres <= boxes.new_tensor(size[::-1])) & (sides >= 0)).all(1)
-    if is_inside.float().mean() < (0.5 if least_score else 0.75):
+    shares = centres / boxes.new_tensor(size[::-1])
+    is_inside = ((shares >= -_OVERHANG) & (shares <= 1 + _OVERHANG) & (sides >= 0)).all(1)
+    if is_inside.float().mean() < _LEAST_INSIDE:
         raise ModelError(
             f"{(~is_inside).float().mean():.0%} of the detector's boxes lie outside its frame of {size[0]}x{size[1]} "
             f"px or are inside out, so they are not decoded to its pixels. {_KNOWN}"

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from robustsign.attacks.detectors.boxes import Candidates
 from robustsign.attacks.detectors.detector import Network, Size
-from robustsign.classifiers.formats.detector_outputs import Layout, Torchvision
+from robustsign.classifiers.formats.detector_outputs import Layout, Torchvision, check_boxes
 from robustsign.classifiers.formats.errors import ModelError, first_line
 from robustsign.classifiers.formats.graph_copies import GraphFile, UnconvertibleError
 from robustsign.classifiers.formats.precision import use_full_precision
 from robustsign.classifiers.formats.preprocessing import Preprocessing
 from robustsign.classifiers.formats.supplied import Supplied
 
-_COMPARED_SCORES = 20
+_COMPARED_SCORES, _CONFIDENT = 20, 0.25
 _CLOSE, _AFTER_ROUNDING = 0.02, 0.5  # by which the logarithms of a copy's highest scores may differ on average
 
 
@@ -32,7 +32,11 @@ class Decoded:
 
     def __call__(self, frames: Tensor) -> list[Candidates]:
         inputs = self.preprocessing(frames)
-        return [self.layout(run_alone(self.network, one, self.fixed_batch))[0] for one in inputs]
+        proposed = [self.layout(run_alone(self.network, one, self.fixed_batch))[0] for one in inputs]
+        # A network that picks its own boxes may have given none for the probe, so that they went unchecked.
+        if not (self.layout.needs_nms or frames.requires_grad):
+            check_boxes(proposed, (frames.shape[2], frames.shape[3]), _CONFIDENT)
+        return proposed
 
 
 def run_alone(network: Callable[[Tensor], Any], one: Tensor, fixed_batch: int) -> Any:

@@ -13,6 +13,7 @@ from robustsign.config.model import MAX_FRAME_SIDE
 from robustsign.core.errors import InputError
 from robustsign.core.progress import progress
 from robustsign.data.scenes import Scene, Scenes
+from robustsign.evaluation.approach_shards import by_approach
 from robustsign.evaluation.frame_shards import Frame, FrameShard, FrameTask
 from robustsign.evaluation.precision import average_precision
 from robustsign.evaluation.runner import PlannedFigure, Runner, Subject, grouped
@@ -86,7 +87,13 @@ class FrameRunner(Runner):
             stored_as = np.array([unit[0] for unit in units])
             finished = np.array([self.store.finished(task.job, stored_as) for task in tasks])
             total, done = total + finished.size, done + int(finished.sum())
-            shards.append(self._frame_shards(team[0].subject, tasks, units, finished))
+            of_signs, approaches = (
+                self._frame_shards(team[0].subject, tasks, units, finished),
+                team[0].subject.approaches,
+            )
+            shards.append(
+                by_approach(of_signs, approaches) if approaches and team[0].threat.sample.by_approach else of_signs
+            )
         with progress(figures[0].threat.sample.title, total, done) as advance:
             for ids, outcomes in execute(shard for own in shards for shard in own):
                 advance(sum(self.store.add(job, ids, own) for job, own in outcomes.items()))
@@ -95,8 +102,11 @@ class FrameRunner(Runner):
     def _units(self, planned: PlannedFigure) -> list[_Unit]:
         if isinstance(planned.threat, Measured):
             return [(scene.number, scene, 0) for scene in self.scenes_of(planned)]
-        scenes = self.scenes.of_sign
-        return [(sign, scenes[sign], scenes[sign].signs.index(sign)) for sign in sorted(planned.images.tolist())]
+        scenes, signs = (
+            self.scenes.of_sign,
+            planned.images if planned.threat.sample.by_approach else np.sort(planned.images),
+        )
+        return [(sign, scenes[sign], scenes[sign].signs.index(sign)) for sign in signs.tolist()]
 
     def _frame_shards(
         self, subject: Subject, tasks: Sequence[FrameTask], units: Sequence[_Unit], finished: np.ndarray

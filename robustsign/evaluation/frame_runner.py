@@ -87,13 +87,8 @@ class FrameRunner(Runner):
             stored_as = np.array([unit[0] for unit in units])
             finished = np.array([self.store.finished(task.job, stored_as) for task in tasks])
             total, done = total + finished.size, done + int(finished.sum())
-            of_signs, approaches = (
-                self._frame_shards(team[0].subject, tasks, units, finished),
-                team[0].subject.approaches,
-            )
-            shards.append(
-                by_approach(of_signs, approaches) if approaches and team[0].threat.sample.by_approach else of_signs
-            )
+            own, approaches = self._frame_shards(team[0].subject, tasks, units, finished), team[0].subject.approaches
+            shards.append(by_approach(own, approaches) if approaches and team[0].threat.sample.by_approach else own)
         with progress(figures[0].threat.sample.title, total, done) as advance:
             for ids, outcomes in execute(shard for own in shards for shard in own):
                 advance(sum(self.store.add(job, ids, own) for job, own in outcomes.items()))
@@ -102,10 +97,8 @@ class FrameRunner(Runner):
     def _units(self, planned: PlannedFigure) -> list[_Unit]:
         if isinstance(planned.threat, Measured):
             return [(scene.number, scene, 0) for scene in self.scenes_of(planned)]
-        scenes, signs = (
-            self.scenes.of_sign,
-            planned.images if planned.threat.sample.by_approach else np.sort(planned.images),
-        )
+        scenes = self.scenes.of_sign
+        signs = planned.images if planned.threat.sample.by_approach else np.sort(planned.images)
         return [(sign, scenes[sign], scenes[sign].signs.index(sign)) for sign in signs.tolist()]
 
     def _frame_shards(

@@ -62,6 +62,8 @@ def assemble(plan: Plan, runner: Runner, checkers: list[PlannedFigure]) -> tuple
         for f, p in origins.items()
         if p not in checkers
     ]
+    if plan.scenes:  # the data's digest leaves out the frames without signs
+        jobs.append(("", "", storage.digest([scene.number for scene in plan.scenes.empty])))
     has_slices = any(requirement.where for requirement in plan.requirements)
     properties = plan.properties if has_slices else describe_images(dataset, tested)
     facts = _facts(plan, storage.digest([jobs, attack.decision, plan.approaches.digest] if plan.approaches else jobs))

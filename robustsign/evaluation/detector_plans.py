@@ -12,7 +12,8 @@ from robustsign.models.model import Model
 from robustsign.results.results import MISSED, Results
 from robustsign.threats.catalogue import Catalogue
 from robustsign.threats.description import Description
-from robustsign.threats.threat import Request, Threat
+from robustsign.threats.registry import built_in
+from robustsign.threats.threat import Measured, Request, Threat
 
 _HARDLY_ANY = 0.1  # of the clean signs
 
@@ -45,6 +46,8 @@ def warnings(scenes: Scenes, chosen: Sequence[Threat]) -> list[str]:
         )
     if unsuited:
         found.append(f"These threats do not suit a detector, and are untested: {some(unsuited, 10)}.")
+    if own := [threat.name for threat in chosen if isinstance(threat, Measured) and threat.name not in built_in()]:
+        found.append(f"The labelled boxes stay put under {some(own)}. If it moves the signs, its figure is too low.")
     if not scenes.are_placed:
         found.append(
             f"{scenes.dataset.source} has no boxes. A sign counts as found by a box anywhere in its photo, and "

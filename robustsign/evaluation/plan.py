@@ -123,7 +123,7 @@ class Plan:
         return some(self.class_table.rows[row].name for row in rows)
 
     def _subject(self, model: Model, matched: matching.Match) -> Subject:
-        dataset, unseen = self.dataset, held_out(model, self.dataset)
+        dataset, unseen = self.dataset, held_out(model.stages[-1] if model.stages else model, self.dataset)
         self.warn([note for note in (*matched.notes, unseen.note) if note])
         self.warnings += model.card.get("notes", [])
         may_have_trained = self.approaches and self.approaches.are_for_training and not model.is_ours

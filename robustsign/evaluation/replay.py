@@ -55,14 +55,10 @@ def reopen(
             f"{source} is not the model that was tested as {name}: its hash differs. Name that one with --model."
         )
     if read_by := facts.get("classifier"):
-        return with_classifier(model, _reopen_classifier(folder, name, read_by, device, trust), read_by["crop_margin"])
+        reader = f"the classifier of {name}"
+        classifier = reopen(folder, reader, {"models": {reader: read_by}}, None, device, trust)
+        return with_classifier(model, classifier, read_by["crop_margin"])
     return with_patch_cleanser(model, facts["patch_cleanser"]) if "patch_cleanser" in facts else model
-
-
-def _reopen_classifier(folder: Path, name: str, facts: Mapping[str, Any], device: torch.device, trust: bool) -> Model:
-    return reopen(
-        folder, f"the classifier of {name}", {"models": {f"the classifier of {name}": facts}}, None, device, trust
-    )
 
 
 def reopen_attack(about: Description, sources: Sequence[str], trust: bool) -> Threat:

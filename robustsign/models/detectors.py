@@ -34,7 +34,7 @@ USUAL_SIZE = (640, 640)
 USUAL_SETTINGS = {"fit": "letterbox", "resize": "linear"}  # YOLO's, for a detector where no flag says otherwise
 OWN_SETTINGS = {"score", "nms_overlap", "sign_outputs"}  # that mean nothing to a classifier
 _OF_COCO = {"person", "car", "stop_sign"}
-_OF_A_CLASSIFIER = ("source", "sha256", "preprocessing", "output", "outputs")  # the facts that open it again
+_OF_A_CLASSIFIER = ("source", "sha256", "preprocessing", "output", "outputs", "patch_cleanser")  # open it again
 
 
 @torch.no_grad()

@@ -66,6 +66,8 @@ class Opener:
         path = Path(source).expanduser()
         if source.endswith(SUFFIX):
             bare = self._from_source(source.removesuffix(SUFFIX))
+            if bare.detector:
+                raise InputError(f"PatchCleanser wraps classifiers, and {bare.name} is a detector.")
             side = AttackSettings(sticker_size=self.sticker_size).sticker_side(bare.target.size)
             return with_patch_cleanser(bare, side)
         if names_code(source):

@@ -234,7 +234,7 @@ def test_a_frame_is_run_once_for_all_its_signs_and_never_again(files, tmp_path, 
     shutil.copy(data / "f3.png", data / "f4.png")  # the data's digest does not know frames without signs
     attack(files / "v8.onnx", data, tmp_path / "run", "--only=contrast")
     assert int(figures(tmp_path / "run").false_alarms["clean"]) == 3
-    assert json.loads((tmp_path / "run/results.json").read_text())["figures"][0]["false_alarms"] == 3
+    assert len(json.loads((tmp_path / "run/results.json").read_text())["false_alarms"]) == 3  # the frames shown
 
 
 class Altered(nn.Module):
@@ -270,6 +270,8 @@ def test_what_does_not_suit_a_detector_is_refused_or_named(files, tmp_path):
     model, data = files / "v8.onnx", files / "frames"
     with pytest.raises(InputError, match="do not suit a detector: sticker_certified"):
         robustsign.evaluate(model, data, "certify")
+    with pytest.raises(InputError, match="PatchCleanser wraps classifiers"):
+        robustsign.load_model(f"{model}+patchcleanser")
     assert "untested: sticker_3d" in str(robustsign.evaluate(model, data, only="fog,sticker_3d").info["warnings"])
     with pytest.raises(InputError, match="in a run of its own"):
         robustsign.evaluate([model, ColourModel()], data, image_size=SIDE, classes=NAMES)

@@ -27,6 +27,15 @@ def with_linf_noise(model: Scorer, images: Tensor, labels: Tensor, steps: int, e
     return _climb(model, start, labels, low, high, steps, epsilon * max(0.25, 1.5 / steps))
 
 
+def with_l2_noise(model: Scorer, images: Tensor, labels: Tensor, steps: int, epsilon: float) -> Tensor:
+    """PGD within a ball, which the steps together more than cross."""
+    change = torch.zeros_like(images)
+    for _ in range(steps):
+        direction = functional.normalize(_gradient(model, (images + change).clamp(0, 1), labels), dim=(1, 2, 3))
+        change = (change + 1.5 * epsilon / steps * direction).renorm(2, 0, epsilon)
+    return (images + change).clamp(0, 1)
+
+
 def with_sticker(model: Scorer, images: Tensor, labels: Tensor, steps: int, candidates: int, side: int = 5) -> Tensor:
     """ROA with its authors' fast search: a grey square is tried only where the gradient is strong."""
     sensitivity = functional.avg_pool2d(_gradient(model, images, labels).abs().sum(1), side, 1)

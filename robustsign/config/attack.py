@@ -100,7 +100,7 @@ class AttackSettings(RoadSettings):
     ] = None
     sticker_positions: Annotated[
         Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] | None,
-        Flag("N|all", "How many of its positions to try (default: all; above 64 px, about 80)"),
+        Flag("N|all", "How many of its positions to try (default: all; above 64 px, about 50)"),
     ] = None
     sticker_cm: Annotated[int, Flag("N", "Its side on the sign, for sticker_3d")] = Field(default=15, ge=0, le=300)
     sticker_fill: Annotated[Names, Flag("A,B", "Its colours")] = Field(default=["black", "white"], min_length=1)

@@ -29,9 +29,9 @@ from robustsign.training.perturbations import with_masks, with_sticker
 
 _CURVE_SIDES = (1, 3, 5, 7, 9)
 _LEAST_AREA = 1 / 256  # of the image. The default sticker covers six times as much at 32 px, and 1.6 times at 64 px
-_TRIES_PER_PLACE = 2  # on a large input, for each sticker that would fit into it side by side
+_TRIES_PER_PLACE = 1.25  # on a large input, for each sticker that would fit into it side by side
 _TRIES_ON_A_SIGN = 256  # in a detector's frame, where that is every position on a sign of up to 18 px
-_FEWEST_TRIES, _MOST_TRIES, _AUDIT_FACTOR = 64, 512, 4
+_FEWEST_TRIES, _MOST_TRIES, _AUDIT_FACTOR = 50, 512, 4
 _SETTINGS = ("sticker_fill", "sticker_region", "sticker_positions")
 _described = partial(Description, unit="pixels a side", family="sticker", settings=_SETTINGS)
 
@@ -104,6 +104,7 @@ class SearchedSticker(AnySticker):
     """A sticker whose place is searched for: everywhere, or on a large input within a budget."""
 
     # The usual budget is left out of the key, so that stored outcomes of an exhaustive search still serve.
+    # A change of it therefore needs a new revision.
     most_positions: int | None = field(default=None, compare=False)  # None tries them all
     unusual_budget: str = ""
 

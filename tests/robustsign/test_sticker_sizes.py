@@ -90,3 +90,23 @@ def test_the_curve_scales_unless_the_side_is_in_pixels(given, sides):
 def test_a_side_in_pixels_finds_its_stored_outcomes_at_any_size():
     keys = [list(map(key_of, planned(size, suite="sticker", sticker_size=5))) for size in (32, 224)]
     assert keys[0] == keys[1] == list(map(key_of, planned(64, suite="sticker")))
+
+
+def test_the_report_and_a_pass_say_whether_the_search_was_exhaustive(tmp_path):
+    (wanted := tmp_path / "wanted.toml").write_text('[[requirement]]\ncondition = "sticker"\nat_least = 0.01\n')
+    models = {"small": model_at(32, share=0.9), "large": model_at(96, share=0.9)}
+    results = robustsign.evaluate(models, black_images(), only="sticker", require=wanted)
+    assert ["did not try every position" in verdict.explanation for verdict in results.verdicts()] == [False, True]
+    results.save(tmp_path)
+    report = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert "was exhaustive for small" in report and "was not exhaustive for large" in report
+    assert "budget of 51 positions" in report
+
+
+@pytest.mark.parametrize(
+    ("size", "asked", "budget", "is_usual"),
+    [(64, "all", None, True), (64, 50, 50, False), (224, None, 51, True), (224, "All", None, False)],
+)
+def test_a_budget_other_than_the_usual_one_has_outcomes_of_its_own(size, asked, budget, is_usual):
+    usual, threat = (planned(size, only="sticker", sticker_positions=given)[1] for given in (None, asked))
+    assert threat.most_positions == budget and (key_of(threat) == key_of(usual)) == is_usual

@@ -21,7 +21,8 @@ from robustsign.attacks.stickers.thinning import coarse_to_fine, lowest_apart
 from robustsign.attacks.target import Scorer
 from robustsign.attacks.validity import Check
 
-_STEPS, _STEP_SIZE, _MOMENTUM, _JUDGED_EVERY = 30, 0.05, 0.5, 10
+STEPS, _STEP_SIZE, _MOMENTUM = 30, 0.05, 0.5
+_JUDGED_EVERY = 10  # steps
 _CHECKED_ONE_IN, _DENSER = 4, 4  # of the survivors of a thinned search, and how many times its positions they get
 
 CHECKS = (
@@ -94,19 +95,6 @@ class StickerSearch:
             for frame, own in zip(self.frames, surrogates, strict=True):
                 note_wrong_gradients(frame, own)
 
-    def drawn(self, places: Sequence[int], patches: Tensor) -> list[Tensor]:
-        """For each frame, a batch of its image with each of the patches at its place."""
-        batches = []
-        for number, (frame, side) in enumerate(zip(self.frames, self.sides.tolist(), strict=True)):
-            images, scaled = (
-                frame.batch.images.repeat(len(places), 1, 1, 1),
-                _scaled(patches.to(frame.batch.images), side),
-            )
-            for row, (top, left) in enumerate(self.corners[places, number].tolist()):
-                images[row, :, top : top + side, left : left + side] = scaled[row]
-            batches.append(images)
-        return batches
-
     def _scan(self, patches: Mapping[str, Tensor], budget: int | None) -> Tensor:
         distances = torch.full((len(self.positions),), torch.inf)
         for fill, patch in patches.items() if len(self.positions) else ():
@@ -130,35 +118,50 @@ class StickerSearch:
         distances = self.approach.offer(torch.stack(scores, 1), lambda row: self._submit(int(places[row]), patch, fill))
         return distances.cpu()
 
-    @torch.enable_grad()
+    @torch.no_grad()
     def _descend(self, scorers: Sequence[Scorer], places: list[int], patterns: Tensor) -> bool:
-        """Lowers the margins of the frames that the decision hangs on. Returns whether it had a gradient to follow."""
-        approach, velocity, useful_steps = self.approach, torch.zeros_like(patterns), 0
+        """With a scorer for each frame. Returns whether it had a gradient to follow."""
+        velocity, useful_steps = torch.zeros_like(patterns), 0
 
         def submit(row: int) -> None:
             self._submit(places[row], rounded[row], "crafted")
 
-        for step in range(_STEPS + 1):
-            if not approach.stands:
+        for step in range(STEPS + 1):
+            if not self.approach.stands:
                 break
-            rounded = round_to_8_bits(patterns).requires_grad_()
-            scores = torch.stack(
-                [score(images) for score, images in zip(scorers, self.drawn(places, rounded), strict=True)], 1
-            )
-            distances = approach.offer(scores, submit)
+            rounded = round_to_8_bits(patterns)
+            scores = torch.stack([score(self._drawn(frame, places, rounded)) for frame, score in enumerate(scorers)], 1)
+            distances = self.approach.offer(scores, submit)
             if step % _JUDGED_EVERY == 0:  # the judge may be fooled where its stand-in is not
                 submit(int(distances.argmin()))
-            scores = approach.easiest(scores)
-            margins = approach.margins(scores)[approach.needed_frames(scores.detach())]
-            gradient = input_gradient(functional.softplus(margins).sum(), rounded)
+            gradient = self._gradient(scorers, places, rounded, self.approach.easiest(scores))
             size = gradient.abs().mean((1, 2, 3), keepdim=True)
             useful_steps += bool(size.any())
             velocity = _MOMENTUM * velocity + gradient / size.clamp(min=1e-37)
             patterns = (patterns - _STEP_SIZE * velocity.sign()).clamp(0, 1)
-        return 2 * useful_steps >= _STEPS
+        return 2 * useful_steps >= STEPS
+
+    @torch.enable_grad()
+    def _gradient(self, scorers: Sequence[Scorer], places: list[int], patterns: Tensor, scores: Tensor) -> Tensor:
+        """Of the margins of the frames that the decision hangs on. One frame at a time, so that memory stays flat."""
+        needed, gradient = self.approach.needed_frames(scores), torch.zeros_like(patterns)
+        patterns = patterns.detach().requires_grad_()
+        for frame in needed.any(0).nonzero()[:, 0].tolist():
+            own = scorers[frame](self._drawn(frame, places, patterns))
+            margins = self.approach.margins(own.masked_fill(scores[:, frame].isneginf(), -torch.inf)[:, None])
+            gradient += input_gradient(functional.softplus(margins[needed[:, frame]]).sum(), patterns)
+        return gradient
+
+    def _drawn(self, frame: int, places: Sequence[int], patches: Tensor) -> Tensor:
+        """A batch of this frame, with each of the patches at its place."""
+        images, side = self.frames[frame].batch.images.repeat(len(places), 1, 1, 1), int(self.sides[frame])
+        scaled = _scaled(patches.to(images), side)
+        for row, (top, left) in enumerate(self.corners[places, frame].tolist()):
+            images[row, :, top : top + side, left : left + side] = scaled[row]
+        return images
 
     def _submit(self, place: int, patch: Tensor, fill: str) -> None:
-        proposal = self.drawn([place], patch.detach()[None])
+        proposal = [self._drawn(frame, [place], patch[None]) for frame in range(len(self.frames))]
         if self.approach.submit(proposal, self.name, position=self.corners[place], side=self.sides, fill=fill):
             self._kept = place, fill
 

@@ -36,7 +36,7 @@ class ApproachShard(FrameShard):
         for shard in self.frames:
             sign = shard.frame.sign(model.detector, shard.index, threat, model.device)
             trials.append(SignTrial(sign, shard.image, shard.seed, threat.for_sign(sign.size), threat.goal))
-        if threat.severity:
+        if threat.severity and threat.goal.is_possible(trials[0].batch.labels)[0]:
             approach = threat.on_approach(trials, earlier, missed=model.detector.classes)
             for trial in trials:
                 trial.enter_window()

@@ -15,7 +15,7 @@ from robustsign.core.errors import InputError
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
 from robustsign.threats.road import WorstShadow
-from robustsign.threats.stickers import Sticker
+from robustsign.threats.stickers import SearchedSticker, Sticker
 from robustsign.threats.threat import Request, Sample, Threat, Tools
 
 _described = partial(
@@ -46,7 +46,8 @@ class Held(Threat):
             replace(trial.batch.take(row), ids=[image]) for row, image in zip(rows, trial.batch.ids, strict=True)
         )
         frames = [Trial(trial.target, batch, trial.budget, trial.goal) for batch in batches]
-        self.search_approach(self.on_approach(frames, trial.outcomes[0]), tools)
+        if trial.goal.is_possible(trial.batch.labels)[0]:
+            self.search_approach(self.on_approach(frames, trial.outcomes[0]), tools)
         trial.outcomes = [frame.outcomes[0] for frame in frames]
 
     def on_approach(self, frames: Sequence[Trial], earlier: Outcome | None, missed: int = NOTHING) -> ApproachTrial:
@@ -103,6 +104,9 @@ class HeldOptimisedSticker(HeldSticker):
     def search_approach(self, approach: ApproachTrial, tools: Tools) -> None:
         self._search(approach, tools).craft(self.patch_tensors(), self.starts, self.restarts)
 
+    def passes(self, size: tuple[int, int]) -> int:
+        return SearchedSticker.passes(self, size) + 2 * sticker.STEPS * (self.starts + 1) * self.restarts
+
 
 @dataclass(frozen=True)
 class HeldShadow(Held, WorstShadow):
@@ -111,6 +115,7 @@ class HeldShadow(Held, WorstShadow):
         title="Worst shadow, held in place",
         sentence="One triangle of shade that takes {n}% of the lightness, and stays on the sign through the approach.",
         held_form_of="shadow",
+        suite="",  # a report without --decision does not lack it
         settings=("effort", "decision"),
     )
     position = 51

@@ -9,16 +9,18 @@ from robustsign.results.approaches import Decisions
 from robustsign.results.results import AccuracyFigure, Results
 
 _MOST_FRAMES, _LARGEST_SIDE = 30, 96
+_DARK = 60  # of 255
 
 
 def rows_of_strip(results: Results, figure: AccuracyFigure) -> np.ndarray:
     """Frames of the most telling approach, evenly thinned if it is long.
 
-    That is one that ends wrong, if possible though its frames are read when clean, and that flickers the most.
+    That is one that ends wrong, if possible though read when clean and well lit, and that flickers the most.
     """
     decisions, read_when_clean = Decisions(results, figure), figure.images[results.clean_correct(figure)]
     share_read = np.isin(decisions.images, read_when_clean).sum(1) / (decisions.images >= 0).sum(1)
-    approach = np.lexsort((-decisions.flickers, share_read <= 0.5, decisions.per_approach.correct))[0]
+    is_dark = results.properties.brightness.loc[decisions.images[:, -1]].to_numpy() < _DARK
+    approach = np.lexsort((-decisions.flickers, is_dark, share_read <= 0.5, decisions.per_approach.correct))[0]
     rows = np.flatnonzero(np.isin(figure.images, decisions.images[approach]))
     return rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_FRAMES)).round().astype(int)]
 

@@ -165,7 +165,7 @@ def decisions_in(results: Results, figures: Sequence[AccuracyFigure], clauses: S
 def results_table(results: Results) -> pd.DataFrame:
     """The rows of results.csv: per frame and, where the run has a rule, per approach."""
     columns = [Decisions(results, figure).columns() for figure in results.general_figures if decision_of(results)]
-    return results.to_frame().join(pd.DataFrame(columns))
+    return Results.to_frame(results).join(pd.DataFrame(columns))
 
 
 def approaches_table(results: Results) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -28,6 +29,7 @@ from robustsign.evaluation.sequential import for_verifying
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Model
 from robustsign.models.opening import Opener
+from robustsign.results.approaches import results_table
 from robustsign.results.files import save_results
 from robustsign.results.results import Results
 from robustsign.results.verdicts import Verdict, judge, overall
@@ -40,6 +42,9 @@ class SavableResults(Results):
 
         save_results(self, Path(folder))
         write_report(self, Path(folder))
+
+    def to_frame(self) -> pd.DataFrame:
+        return results_table(self)
 
     def verdicts(self) -> list[Verdict]:
         """One for each requirement and model."""

@@ -28,13 +28,9 @@ def ranks(rng: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
     return rng.bit_generator.random_raw(-(-count // 4)).view(np.uint16)[:count].reshape(shape)
 
 
-def draw_ranks(rngs: Generators, shape: Sequence[int], device: torch.device) -> Tensor:
-    return torch.from_numpy(np.stack([ranks(rng, shape) for rng in rngs])).to(device, non_blocking=True).int()
-
-
 def draw_uniform(rngs: Generators, shape: Sequence[int], like: Tensor) -> Tensor:
     """Between -1 and 1."""
-    return draw_ranks(rngs, shape, like.device).to(like.dtype).mul_(2 / RANKS).sub_(1 - 1 / RANKS)
+    return draw(rngs, lambda rng: ranks(rng, shape).astype(np.float32), like).mul_(2 / RANKS).sub_(1 - 1 / RANKS)
 
 
 def draw_normal(rngs: Generators, shape: Sequence[int], like: Tensor) -> Tensor:

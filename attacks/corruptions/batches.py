@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustsign.attacks.corruptions import blur, digital, noise, weather
+from robustsign.attacks.corruptions import blur, defocus, digital, glass, noise, weather
 from robustsign.attacks.corruptions.grids import Size
 from robustsign.attacks.corruptions.kernels import merge_levels, split_channels
 
@@ -16,8 +16,8 @@ CORRUPTIONS: dict[str, Callable[..., np.ndarray]] = {
     "gaussian_noise": noise.gaussian_noise,
     "shot_noise": noise.shot_noise,
     "impulse_noise": noise.impulse_noise,
-    "defocus_blur": blur.defocus_blur,
-    "glass_blur": blur.glass_blur,
+    "defocus_blur": defocus.defocus_blur,
+    "glass_blur": glass.glass_blur,
     "motion_blur": blur.motion_blur,
     "zoom_blur": blur.zoom_blur,
     "snow": weather.snow,

@@ -1,6 +1,7 @@
 """The compiled loops that several corruptions share. They work on one image, as C×H×W float32 planes.
 
 Indices are unsigned or count up from 0 wherever it matters: Numba vectorises no loop that may index from the end.
+It compiles a function anew only when its own file changes: after editing `level`, delete __pycache__.
 """
 
 from collections.abc import Callable

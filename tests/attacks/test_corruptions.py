@@ -10,7 +10,7 @@ from scipy import ndimage, stats
 from skimage import color, data, transform
 
 import robustsign
-from robustsign.attacks.corruptions import batches, blur, engine
+from robustsign.attacks.corruptions import batches, engine, glass
 from robustsign.attacks.corruptions.tables import NAMES, TABLES, headline_severity
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.randomness import draw_uniform, generators
@@ -71,7 +71,7 @@ def test_glass_copies_neighbours_from_the_last_pixel_to_the_first():
             down, right = moves[:, row - shift - 1, column - shift - 1]
             origins[row, column] = origins[row + down, column + right]
     image = to_floats(photo((height, width))[None])[0].contiguous().numpy()
-    scattered = blur.glass_blur(image, generators(0, "glass", [0])[0], (height, width), 0.05, shift, 1)
+    scattered = glass.glass_blur(image, generators(0, "glass", [0])[0], (height, width), 0.05, shift, 1)
     assert np.array_equal(scattered, image.reshape(3, -1)[:, origins])
 
 

@@ -6,12 +6,14 @@ from typing import Self
 
 from torch import Tensor
 
-from robustsign.attacks.harness import Trial
+from robustsign.attacks.harness import Batch, Trial
 from robustsign.attacks.noise import l2, linf
+from robustsign.attacks.target import Scorer
 from robustsign.core.errors import InputError
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
 from robustsign.threats.threat import Request, Threat, Tools
+from robustsign.training.perturbations import with_l2_noise
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,9 @@ class WorstL2(Threat):
                 f"--l2-eps {eps:g} is less than one grey level, so nothing could change. Use 0.004 or more."
             )
         return replace(self, severity=levels if severity is None else severity, steps=steps)
+
+    def training_views(self, model: Scorer, batch: Batch) -> Tensor:
+        return with_l2_noise(model, batch.images, batch.labels, steps=2, epsilon=self.severity / 255)
 
     def search(self, trial: Trial, tools: Tools) -> None:
         l2.worst_case(trial, self.severity, self.steps)

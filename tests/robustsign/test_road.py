@@ -1,6 +1,7 @@
 """The suite `road` and `l2_worst`, against brute force and closed forms."""
 
 import json
+import shutil
 from dataclasses import replace
 from itertools import product
 
@@ -31,6 +32,7 @@ from tests.helpers import (
     replayed,
     requirements,
     save_onnx,
+    save_photo,
     small_cnn,
     trial_for,
 )
@@ -232,8 +234,11 @@ def test_no_sign_is_both_searched_on_and_scored(seed):
     assert set(data.indices("test")) <= {image for _, scored in folds for image in scored}
 
 
-def test_a_class_of_one_photo_gets_no_sticker_and_an_unreliable_figure():
-    results = robustsign.evaluate(ColourModel(), (colour_pixels([0, 1, 2]), [0, 1, 2]), only="sticker_universal")
+def test_a_class_of_one_photo_and_its_copy_gets_no_sticker_and_an_unreliable_figure(tmp_path):
+    for label in range(3):
+        photo = save_photo(tmp_path / f"{label}/photo.png", label)
+        shutil.copy(photo, photo.with_stem("copy"))
+    results = robustsign.evaluate(ColourModel(), tmp_path, only="sticker_universal", image_size=16)
     assert "no other sign of their class" in figure_of(results, "sticker_universal").reason
 
 

@@ -37,7 +37,7 @@ from robustsign.training.loop import train
 
 log = logging.getLogger(__name__)
 RECIPE_KEY = "hardening"  # among the facts of a file that `harden` wrote
-_REVIEWS = 8
+_REVIEWS, _STEPS_BETWEEN_REVIEWS = 8, 100  # at most, and at least
 _OTHER_NAMES = dict.fromkeys(("patchcleanser", "masks"), "sticker_certified")
 
 
@@ -116,7 +116,7 @@ class Hardening:
         log.info("Training on %d images, and watching %d others.", len(training), len(validation))
         schedule = Schedule(
             **settings.model_dump(include={"steps", "batch_size", "learning_rate"}),
-            review_interval=max(1, settings.steps // _REVIEWS),
+            review_interval=max(_STEPS_BETWEEN_REVIEWS, settings.steps // _REVIEWS),
         )
         objective = FineTuning(self.network, disturbances, training, validation, settings)
         train(self.model.name, objective, schedule, self.settings.seed, checkpoint)

@@ -28,4 +28,8 @@ def describe_device(device: torch.device) -> str:
 
 
 def seed_torch(*parts: object) -> None:
-    torch.manual_seed(int(storage.digest(parts)[:15], 16))
+    seed = int(storage.digest(parts)[:15], 16)
+    if torch.accelerator.is_available():
+        torch.manual_seed(seed)
+    else:  # where that would queue the seed for each kind of GPU with a stack trace, which takes milliseconds
+        torch.default_generator.manual_seed(seed)

@@ -15,6 +15,8 @@ from robustsign.training.baselines.stage import is_trained, train_baseline
 from robustsign.training.encoders.stage import missing_heads, train_encoder
 
 ENCODER = "the encoder"  # whichever the settings name
+# The costliest steps, and on photos the most steps. Started last, either would leave the other cores idle.
+_STARTED_FIRST = {"kemlp-doa", "cnn"}
 
 
 def train_models(run: Run, names: Sequence[str], data: TrainingSet, settings: Settings) -> dict[str, str]:
@@ -26,6 +28,7 @@ def train_models(run: Run, names: Sequence[str], data: TrainingSet, settings: Se
     ]
     workers = settings.workers or core_count()
     if len(pending) > 1 and workers > 1 and data.device.type == "cpu":
+        pending.sort(key=lambda name: name not in _STARTED_FIRST)
         failures = side_by_side(
             partial(_in_worker, run, make_portable(data, settings.data), settings), pending, workers
         )

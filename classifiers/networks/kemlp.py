@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robustsign.classifiers.networks.cnn import WORKING_SIZE
-from robustsign.classifiers.networks.layers import Centre, conv_block
+from robustsign.classifiers.networks.layers import Centre, conv_block, pooled
 
 _ERROR_COST = 20  # how much worse a rule's harmful error is than its harmless one
 _SOFTNESS = 4  # the temperature of the soft votes
@@ -155,6 +155,7 @@ class Kemlp(nn.Module):
         return weights[0] * main_vote + ((fired - self.preventative) * weights[1:]) @ self.concerns
 
     def forward(self, images: Tensor) -> Tensor:
+        images = pooled(images, WORKING_SIZE)  # once, for both parts
         main = self.main(images)
         vote = (main == main.amax(1, keepdim=True)).float()
         scores = self.combine(vote, (self.sensors(images) > 0).float(), self.weights)
@@ -162,6 +163,7 @@ class Kemlp(nn.Module):
 
     def soft(self, images: Tensor) -> Tensor:
         """The whole pipeline on soft votes, for attacks."""
+        images = pooled(images, WORKING_SIZE)
         vote = (self.main(images) / _SOFTNESS).softmax(1)
         return self.combine(vote, torch.sigmoid(self.sensors(images, soft=True) / _SOFTNESS), self.weights)
 

@@ -17,8 +17,12 @@ class Centre(nn.Module):
         self.side = side
 
     def forward(self, images: Tensor) -> Tensor:
-        factor = images.shape[-1] // self.side if self.side else 1
-        return (functional.avg_pool2d(images, factor) if factor > 1 else images) * 4 - 2
+        return (pooled(images, self.side) if self.side else images) * 4 - 2
+
+
+def pooled(images: Tensor, side: int) -> Tensor:
+    factor = images.shape[-1] // side
+    return functional.avg_pool2d(images, factor) if factor > 1 else images
 
 
 class Normalise(nn.Module):

@@ -11,9 +11,10 @@ TITLE = "How far to trust it"
 _NEVER_TESTED = (
     "Stickers, paint or damage on real signs.",
     "Real weather and light: the corruptions are simulated.",
-    "Failures to find the sign in the scene, and signs of other classes.",
     "Attacks on the training data or the software.",
 )
+_NOT_FOR_CLASSIFIERS = "Failures to find the sign in the scene, and signs of other classes."
+_NOT_FOR_DETECTORS = "Attacks that make a detector see a sign where there is none."
 
 
 def content(report: Report) -> dict[str, object]:
@@ -21,6 +22,7 @@ def content(report: Report) -> dict[str, object]:
     listed = [figure for figure in attacks if figure.is_headline or figure.scope.label or figure.status != "ok"]
     listed.sort(key=lambda figure: figure.status == "ok")
     models = report.results.info["models"].values()
+    beyond = _NOT_FOR_DETECTORS if report.results.of_detectors else _NOT_FOR_CLASSIFIERS
     return {
         "budgets": list(dict.fromkeys(report.title(f.condition, f.severity) for f in listed if not f.threat.curve_of)),
         "has_region": any("sticker_region" in figure.threat.settings for figure in attacks),
@@ -28,7 +30,7 @@ def content(report: Report) -> dict[str, object]:
         "checked": [(figure, _repairs(figure)) for figure in listed if figure not in report.replaced],
         "weaker": [(figure, _repairs(figure)) for figure in listed if figure in report.replaced],
         "sizes": list(dict.fromkeys("{}×{}".format(*facts["input_size"]) for facts in models)),
-        "not_tested": [*_left_out(report), *_NEVER_TESTED],
+        "not_tested": [*_left_out(report), *_NEVER_TESTED, beyond],
     }
 
 

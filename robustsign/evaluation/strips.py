@@ -28,4 +28,5 @@ def rows_of_strip(results: Results, figure: AccuracyFigure) -> np.ndarray:
 def side_by_side(frames: Sequence[np.ndarray]) -> np.ndarray:
     """H×W×3 pictures of any sizes, each fitted into a square."""
     side = min(_LARGEST_SIDE, max(max(frame.shape[:2]) for frame in frames))
-    return np.hstack([ImageOps.pad(Image.fromarray(frame), (side, side), color="white") for frame in frames])
+    squares = (ImageOps.pad(Image.fromarray(frame), (side, side), color="white") for frame in frames)
+    return np.hstack([np.asarray(square) for square in squares])

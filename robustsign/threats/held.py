@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import torch
 
@@ -27,7 +27,7 @@ _described = partial(
 class Held(Threat):
     rule: str = ""
 
-    suites = ()  # it joins the attack that it is a form of
+    suites: ClassVar[tuple[Any, ...]] = ()  # it joins the attack that it is a form of
     uses_regions = True
     likeliest_errors = Threat.likeliest_errors  # the sticker's own would change its pattern from frame to frame
 

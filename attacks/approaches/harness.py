@@ -74,7 +74,8 @@ class ApproachTrial:
         distances = torch.cat([self.distances(self.easiest(part)) for part in parts])
         harms, gaps = self._harms(_answers(scores)).cpu().numpy(), distances.cpu().numpy()
         order, is_promising = np.lexsort((gaps, -harms)), (harms > self._most_promised) | (gaps < self._nearest)
-        for candidate in order[is_promising[order]][:_MOST_SUBMITTED].tolist():
+        most = _MOST_SUBMITTED if self.missed == NOTHING else 1  # a detector's judge takes whole frames
+        for candidate in order[is_promising[order]][:most].tolist():
             if harms[candidate] > self.harm or (self.stands and gaps[candidate] < self._nearest):
                 submit(candidate)
         self._most_promised, self._nearest = max(self._most_promised, harms.max()), min(self._nearest, gaps.min())
@@ -100,10 +101,12 @@ class ApproachTrial:
         return margins.where(defeats, torch.inf).amin(1)
 
     def needed_frames(self, scores: Tensor) -> Tensor:
-        """Of the frames that fall within that distance: those without which the decision would stand."""
-        has_fallen = self.margins(scores) <= self.distances(scores)[:, None]
+        """Of the frames that fall within that distance: the last to fall, and any that the defeat cannot do without."""
+        margins, distances = self.margins(scores), self.distances(scores)[:, None]
+        has_fallen = margins <= distances
         but_one = has_fallen[:, None] & ~torch.eye(len(self.frames), dtype=torch.bool, device=scores.device)
-        return has_fallen & ~self._defeats(self._nearest_wanted(scores).where(but_one, self.label))
+        is_spare = self._defeats(self._nearest_wanted(scores).where(but_one, self.label))
+        return (margins == distances) | (has_fallen & ~is_spare)
 
     def _nearest_wanted(self, scores: Tensor) -> Tensor:
         """Candidates×1×frames: the answer that each frame would fall to."""

@@ -120,7 +120,7 @@ def _frame_numbers(dataset: Dataset, test: np.ndarray) -> tuple[list[float | Non
     found = [re.findall(r"[0-9]+(?:\.[0-9]+)?", _name(dataset, image)) for image in test]
     if not all(found):
         raise _no_approaches(dataset, f"nothing says where {dataset.files[test[found.index([])]]} stands in its track")
-    guess = "Each track's frames are taken in the order of the last number in their names. A column frame overrides it."
+    guess = "Frames are taken in the order of the last number in their names. If that is wrong, add a column frame."
     return [float(numbers[-1]) for numbers in found], [] if _are_named_by_track(dataset, test) else [guess]
 
 

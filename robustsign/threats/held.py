@@ -70,7 +70,7 @@ class HeldSticker(Held, Sticker):
         skipped_checks=Sticker.about.skipped_checks,
     )
     position = 31
-    checks = sticker.CHECKS
+    checks: ClassVar[tuple[Any, ...]] = sticker.CHECKS
     sample = Sample("Stickers held in place", "sticker_images", 2**16, "trunk", by_approach=True)
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:

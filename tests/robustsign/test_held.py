@@ -15,7 +15,9 @@ from robustsign.attacks.approaches.harness import ApproachTrial
 from robustsign.attacks.approaches.rules import rule_named
 from robustsign.attacks.harness import OverBudgetError, StickerBudget
 from tests.helpers import (
+    ColourModel,
     cli,
+    colour_pixels,
     figures,
     own_answers,
     random_pixels,
@@ -131,6 +133,13 @@ def test_a_sticker_that_was_chosen_for_whole_approaches_passes_nothing_on_their_
     rules = requirements(tmp_path, whole, whole | {"where": "frame > 0"})
     results = robustsign.verify(small_cnn(), drives[0], rules, decision="last", sticker_size=1)
     assert [verdict.outcome for verdict in results.verdicts()] == ["pass", "inconclusive"]
+
+
+@pytest.mark.parametrize("rule", ["last", "majority", "2-in-a-row"])
+def test_equal_frames_give_a_crafted_sticker_a_gradient(rule):
+    frames = [trial_for(ColourModel(), colour_pixels([0]), [0], StickerBudget(2)) for _ in range(4)]
+    scores = torch.stack([frame.target.judge(frame.batch.images) for frame in frames], 1)
+    assert ApproachTrial(frames, rule_named(rule)).needed_frames(scores).any()
 
 
 def test_the_harness_holds_every_frame_to_the_budget():

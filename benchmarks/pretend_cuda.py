@@ -60,7 +60,7 @@ def pretend_cuda() -> Iterator[PretendCuda]:
     device, grouped, export = PretendCuda(), torch._C._group_tensors_by_device_and_dtype, torch.onnx.export
 
     def regrouped(*arguments: Any) -> dict[Any, Any]:  # optimisers move their scalars to each group's device
-        groups = grouped(*arguments).items()
+        groups: Any = grouped(*arguments).items()
         return {(_CUDA if _is_marked(group[0][0][0]) else place, dtype): group for (place, dtype), group in groups}
 
     def export_unwatched(*arguments: Any, **options: Any) -> Any:  # its tracer cannot see through a dispatch mode

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -125,10 +126,10 @@ def pgd_as_a_command(setup: Setup) -> Iterator[Row]:
     with TemporaryDirectory() as run:
         flags = "--model", model, "--data", data, "--first", _COMMAND_IMAGES, "--device", setup.device, "--run", run
         seconds, _ = setup.timed(partial(measured, "attack", "--only", "pgd_linf", *flags))
-        (figure,) = robustsign.load_results(run).headline()["pgd_linf"].values()
+        ours = pd.read_csv(f"{run}/results.csv", index_col="condition").correct["pgd_linf"]
     script = [sys.executable, "-c", _TORCHATTACKS_SCRIPT, str(model), str(data), str(_COMMAND_IMAGES), setup.device]
     peer, printed = setup.timed(partial(subprocess.check_output, script, stderr=subprocess.DEVNULL))
-    ours, theirs = int(figure.correct.sum()), int(printed)
+    theirs = int(printed)
     # The random starts differ, and so may a few images.
     agrees = ours <= theirs + 0.002 * _COMMAND_IMAGES
     yield Row(work, f"survivors: {ours} ours, {theirs} theirs", agrees, seconds, peer, "torchattacks", 5)

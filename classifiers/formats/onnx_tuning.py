@@ -83,8 +83,11 @@ class TunableOnnx(OnnxModel):
             self.copy.register_buffer(key, weight := nn.Parameter(self.copy.get_buffer(key)))
             return weight
         layer = self.copy.makers[result].run
-        weights = layer.parameters() if isinstance(layer, nn.Module) else ()
-        return next((weight.requires_grad_() for weight in weights if torch.equal(weight.cpu(), values)), None)
+        for weight in layer.parameters() if isinstance(layer, nn.Module) else ():
+            if torch.equal(weight.cpu(), values):
+                weight.requires_grad = True
+                return weight
+        return None
 
 
 def _stored(graph: onnx.GraphProto) -> dict[str, TensorProto]:

@@ -31,7 +31,8 @@ def with_l2_noise(model: Scorer, images: Tensor, labels: Tensor, steps: int, eps
     """PGD within a ball, which the steps together more than cross."""
     change = torch.zeros_like(images)
     for _ in range(steps):
-        direction = functional.normalize(_gradient(model, (images + change).clamp(0, 1), labels), dim=(1, 2, 3))
+        gradient = _gradient(model, (images + change).clamp(0, 1), labels)
+        direction = functional.normalize(gradient.flatten(1)).view(gradient.shape)
         change = (change + 1.5 * epsilon / steps * direction).renorm(2, 0, epsilon)
     return (images + change).clamp(0, 1)
 

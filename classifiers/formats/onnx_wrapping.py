@@ -133,15 +133,14 @@ def _under_one_pair(bare: GraphProto, source: onnx.ValueInfoProto, output: str) 
 
 def _vote(judge: Adapted, wrapper: PatchCleanser, opset: int) -> ModelProto:
     """From N×pairs×scores to the wrapper's scores."""
-    is_single = (
-        judge.outputs(judge.preprocessing(torch.zeros(1, 3, *wrapper.masks.shape[1:])))[judge.output].numel() == 1
-    )
+    black = torch.zeros(1, 3, *wrapper.masks.shape[1:], device=wrapper.masks.device)
+    is_single = judge.outputs(judge.preprocessing(black))[judge.output].numel() == 1
 
     def vote(scores: Tensor) -> Tensor:
         rows = scores.flatten(0, 1)
         answers = decide(two_classes(rows, judge.gives_probability) if is_single else rows)
         return wrapper.from_every_pair(answers.view(-1, len(wrapper.pairs)))
 
-    example = torch.zeros(2, len(wrapper.pairs), 1 if is_single else wrapper.classes)
+    example = black.new_zeros(2, len(wrapper.pairs), 1 if is_single else wrapper.classes)
     model = traced(vote, example, opset=min(opset, _NEWEST_OPSET))
     return version_converter.convert_version(model, opset) if opset > _NEWEST_OPSET else model

@@ -52,7 +52,13 @@ class PythonModel(TorchModel):
 def from_object(model: Callable[..., Any], device: torch.device, classes: int | None) -> PythonModel:
     """`classes` is their number, for a function that gives just its answers. A module is copied, and so left alone."""
     name = getattr(model, "__name__", type(model).__name__).strip("<>")
-    return _wrapped(name, copy.deepcopy(model) if isinstance(model, nn.Module) else model, device, classes)
+    try:
+        own = copy.deepcopy(model) if isinstance(model, nn.Module) else model
+    except (TypeError, RuntimeError) as error:
+        raise ModelError(
+            f"{name} cannot be copied ({first_line(error)}). Name a function that builds it, as in net.py:load."
+        ) from error
+    return _wrapped(name, own, device, classes)
 
 
 def from_source(source: str, device: torch.device, classes: int | None) -> PythonModel:

@@ -53,7 +53,8 @@ def as_graph(model: Model) -> tuple[onnx.ModelProto, Adapted]:
     judge, probe = model.target.judge, probe_images(model.target.size).to(model.device)
     if isinstance(judge, nn.Module):  # one of ours
         graph = onnx_wrapping.traced(judge, probe[:2], judge)
-        return graph, Adapted(judge, Preprocessing(), output=onnx_wrapping.OUTPUT)
+        name = onnx_wrapping.OUTPUT
+        return graph, Adapted(lambda images: {name: judge(images)}, Preprocessing(), output=name)
     if isinstance(judge, Adapted) and model.card["format"] == "ONNX":
         return onnx.load(model.files[0], format="protobuf"), judge
     if not isinstance(judge, Adapted) or not isinstance(judge.network, nn.Module):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from torch import Tensor
 
@@ -16,7 +16,7 @@ from robustsign.core.errors import InputError
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
 from robustsign.threats.road import SUITES
-from robustsign.threats.threat import Measured, Request, Sample, Threat
+from robustsign.threats.threat import Measured, PartOfFrame, Request, Sample, Threat
 
 _HIGHEST = 5
 _described = partial(
@@ -30,7 +30,7 @@ class Natural(Measured):
     suites = SUITES
     position = 60
     sample = Sample("Night, rain, glare and dirt", "corruption_images", 2**18, "size")
-    on_frames: ClassVar[Any] = None  # lengths that suit a sign's crop would wipe out a small sign in a frame
+    on_frames: ClassVar[PartOfFrame] = None  # lengths that suit a crop would wipe out a small sign in a frame
     uses_regions = True
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:

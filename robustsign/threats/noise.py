@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil, floor
-from typing import Self
+from typing import ClassVar, Self
 
 from torch import Tensor
 
@@ -15,7 +15,7 @@ from robustsign.attacks.target import Scorer
 from robustsign.core.errors import InputError, unknown
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
-from robustsign.threats.threat import Request, Threat, Tools, with_curve
+from robustsign.threats.threat import PartOfFrame, Request, Threat, Tools, with_curve
 from robustsign.training.perturbations import with_linf_noise
 
 _AUDIT_EFFORT = linf.Effort(steps=50, targets=9, restarts=3, queries=1500)
@@ -34,7 +34,7 @@ def levels_of(eps: float) -> int:
 @dataclass(frozen=True)
 class Noise(Threat):
     position = 20
-    on_frames = "frame"
+    on_frames: ClassVar[PartOfFrame] = "frame"
     can_aim = True
 
     def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from math import comb
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from PIL import Image, ImageColor
@@ -24,7 +24,7 @@ from robustsign.models.defences import with_patch_cleanser
 from robustsign.models.model import Model
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
-from robustsign.threats.threat import Request, Sample, Threat, Tools, with_curve
+from robustsign.threats.threat import PartOfFrame, Request, Sample, Threat, Tools, with_curve
 from robustsign.training.perturbations import with_masks, with_sticker
 
 _CURVE_SIDES = (1, 3, 5, 7, 9)
@@ -41,7 +41,7 @@ class AnySticker(Threat):
     on_sign: bool = False
 
     position = 30
-    on_frames = "sign"
+    on_frames: ClassVar[PartOfFrame] = "sign"
     can_aim = True
     sample = Sample("Stickers", "sticker_images", 2**16, "trunk")
 

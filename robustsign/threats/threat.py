@@ -18,6 +18,8 @@ from robustsign.data.dataset import Dataset
 from robustsign.models.model import Model
 from robustsign.threats.description import Description
 
+PartOfFrame = Literal["frame", "sign"] | None
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -87,7 +89,7 @@ class Threat:
     uses_surroundings: ClassVar[bool] = False  # whether it shows more of the photo than the model is given
     export_table: ClassVar[str] = "stickers_3d"  # the evidence that the rows of `exports` join
     # What it changes for a detector: the whole frame, or the sign's box. Without it, it is named as untested there.
-    on_frames: ClassVar[Literal["frame", "sign"] | None] = None
+    on_frames: ClassVar[PartOfFrame] = None
     can_aim: ClassVar[bool] = False  # whether its search steers by `trial.goal`
     usual_helper: ClassVar[str] = ""  # the model of the run to transfer examples from, without --surrogate
     checks: ClassVar[tuple[Check, ...]] = ()  # beside the general ones
@@ -194,7 +196,7 @@ class Measured(Threat):
     """A change that does not look at the model. Accuracy under it is plain accuracy."""
 
     sample = Sample("Corruptions", "corruption_images", 2**19, "size")
-    on_frames = "frame"
+    on_frames: ClassVar[PartOfFrame] = "frame"
 
     def apply(self, batch: Batch) -> Tensor:
         raise NotImplementedError

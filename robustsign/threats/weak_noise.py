@@ -1,7 +1,7 @@
 """Two weak protocols of the literature. They explain published figures, and are always marked unreliable."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import torch
 
@@ -21,7 +21,7 @@ class IndirectPgd(Noise):
     steps: int = 40
 
     position = 25
-    on_frames: ClassVar[Any] = None
+    on_frames = None
     checks = (
         Check(
             "attacks the model itself",

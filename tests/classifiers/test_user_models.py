@@ -1,5 +1,6 @@
 """Every way to hand over a model gives the scores of the model itself, or a message that says what to do."""
 
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -204,3 +205,10 @@ def test_a_black_box_may_give_scores_or_just_answers():
     models = {"module": network, "scores": scores, "answers": lambda array: scores(array).argmax(1)}
     table = robustsign.evaluate(models, data, only="fog,sticker", sticker_size=2).to_frame()
     assert table.groupby("condition").correct.nunique().tolist() == [1, 1, 1] and len(table) == 9
+
+
+def test_a_module_that_cannot_be_copied_gets_advice():
+    module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    module.lock = threading.Lock()
+    with pytest.raises(ValueError, match=r"cannot be copied .* net\.py:load"):
+        robustsign.load_model(module, image_size=8)

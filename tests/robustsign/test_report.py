@@ -201,13 +201,13 @@ def test_after_verify_the_first_screen_has_the_threats_that_ran_on_some_classes(
 
 
 def test_a_users_threat_appears_like_any_other(tmp_path):
-    def night(images):
+    def dusk(images):
         """A {dark} <b>road</b>."""
         return images * 0.2
 
     labels = np.arange(30) % 3
-    robustsign.evaluate(Timid(), (colour_pixels(labels), labels), only="clean", threat=night).save(tmp_path)
-    assert "Worst threats night 33.3% 10 of 30" in words(markup(tmp_path))
+    robustsign.evaluate(Timid(), (colour_pixels(labels), labels), only="clean", threat=dusk).save(tmp_path)
+    assert "Worst threats dusk 33.3% 10 of 30" in words(markup(tmp_path))
     assert "A {dark} <b>road</b>." in words(markup(tmp_path))
 
 

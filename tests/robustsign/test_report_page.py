@@ -1,6 +1,7 @@
 """report.html in a real browser, as a reviewer works with it."""
 
 import csv
+import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -11,6 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import robustsign
+from robustsign.data import gtsrb
 from tests.helpers import ColourModel, class_folders, cli, random_pixels, requirements, save_photo, small_cnn
 from tests.robustsign.test_report import NAMES, Timid
 
@@ -52,7 +54,7 @@ def comparison(passed, photos, tmp_path_factory):
 @pytest.fixture(scope="module")
 def curves(tmp_path_factory):
     folder, labels = tmp_path_factory.mktemp("curves"), np.arange(86) % 43
-    np.savez(folder / "d.npz", images=random_pixels(86), labels=labels, class_names=robustsign.data.gtsrb.CLASS_NAMES)
+    np.savez(folder / "d.npz", images=random_pixels(86), labels=labels, class_names=gtsrb.CLASS_NAMES)
     noise = {"condition": "linf_worst", "at_least": 0.9}
     return saved(folder, small_cnn(43), folder / "d.npz", noise, suite="audit", effort=0.02)
 
@@ -182,8 +184,8 @@ def test_a_pass_says_so_and_the_gate_overrules_it(opened, passed, comparison, wi
 
 
 def test_cells_and_classes_lead_to_failures_which_filter_by_class_threat_and_answer(opened, curves):
-    page, names = opened(curves), robustsign.data.gtsrb.CLASS_NAMES
-    page.locator("#accuracy tr", has_text="Snow").locator("td a").click()
+    page, names = opened(curves), gtsrb.CLASS_NAMES
+    page.locator("#accuracy tr", has_text=re.compile(r"^\s*Snow")).locator("td a").click()
     snow = "condition == 'snow' and severity == 5"
     assert listed_files(page) == failing_files(curves, snow)
     page.get_by_label("Read as").select_option(index=1)

@@ -43,7 +43,7 @@ def _chart(bands: Sequence[str], clean: Bands, threats: Sequence[Bands]) -> byte
         for number, cells in enumerate(threats):
             x, y = [bands.index(band) for band in cells], [cell.rate for cell in cells.values()]
             axes.plot(x, y, ".-", color="#b4bcc6", linewidth=0.8, label="" if number else "Each measured threat")
-        x, y = [bands.index(band) for band in clean], np.array([cell.rate for cell in clean.values()])
+        x, y = [bands.index(band) for band in clean], [cell.rate for cell in clean.values()]
         errors = np.abs(np.array([cell.interval for cell in clean.values()]).T - y)
         axes.errorbar(x, y, errors, color=SERIES[0][0], marker="o", capsize=3, label="Clean, with its\n95% interval")
         axes.set_xticks(range(len(bands)), bands)

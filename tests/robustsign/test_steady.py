@@ -2,6 +2,7 @@
 
 import copy
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from robustsign.attacks.pixels import to_floats
 from robustsign.config.loading import load_settings
 from robustsign.data.training_set import TrainingSet
 from robustsign.training.encoders import steps
+from robustsign.training.encoders.heads import fitted_head
 from robustsign.training.encoders.methods import Parts
 from robustsign.training.encoders.steady import SteadyFilterVae
 from tests.helpers import TINY, cli
@@ -136,3 +138,14 @@ def test_on_photos_its_pairs_share_a_class_and_its_card_says_so(rendered, tmp_pa
     card = json.loads((tmp_path / "run/models/filter-vae+linear/model.json").read_text())
     assert "class labels" in card["training"]["supervision"] and card["training"]["hardened"] is False
     assert robustsign.load_model(tmp_path / "run/models/filter-vae+linear").outputs == len(data.dataset.class_names)
+
+
+def test_the_linear_head_tells_apart_classes_that_lie_close_in_a_row():
+    places = torch.tensor([-1.6, -1.0, -0.5, -0.2, 0.1, 0.5, 1.1, 1.6])
+    labels = torch.arange(800) % 8
+    codes = torch.rand(800, 3, generator=torch.Generator().manual_seed(0)) - 0.5
+    codes[:, 1] = places[labels] + 0.15 * codes[:, 1]
+    vae = SimpleNamespace(data=SimpleNamespace(dataset=SimpleNamespace(class_names=range(8))))
+    settings = load_settings(None, {"heads": {"head": "linear"}})
+    head = fitted_head(Parts.of(settings).heads[0], codes, labels, vae, settings)
+    assert torch.equal(head(codes).argmax(1), labels)

@@ -15,6 +15,8 @@ from robustsign.training.encoders.methods import Part
 from robustsign.training.encoders.vae import Vae
 from robustsign.training.loop import Objective, train
 
+_LINEAR_DECAY = 1e-6  # keeps the weights finite where the classes can be separated
+
 
 def fitted_head(head: Part, codes: Tensor, labels: Tensor, vae: Vae, settings: Settings) -> nn.Module:
     """A head with a method `fit(codes, labels)` fits itself. Any other is trained by cross-entropy."""
@@ -30,12 +32,27 @@ def fitted_head(head: Part, codes: Tensor, labels: Tensor, vae: Vae, settings: S
     network = network.to(codes.device)
     if hasattr(network, "fit"):
         network.fit(codes, labels)
+    elif head.value is nn.Linear:
+        _fit_linear(network, codes, labels)
     else:
         objective = _CrossEntropy(network, codes, labels, settings.heads.batch_size)
         train(f"the {head.name} head", objective, settings.heads, settings.seed)
     if (shape := network.eval()(codes[:3]).shape) != (len(codes[:3]), classes):
         raise InputError(f"The head {head.name} must give N×{classes} scores. For 3 codes it gave {tuple(shape)}.")
     return network
+
+
+def _fit_linear(layer: nn.Linear, codes: Tensor, labels: Tensor) -> None:
+    """By L-BFGS: classes that lie in a row on one latent need larger weights than Adam reaches in its steps."""
+    optimiser = torch.optim.LBFGS(layer.parameters(), max_iter=300, history_size=20, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        value = functional.cross_entropy(layer(codes), labels) + _LINEAR_DECAY * layer.weight.square().sum()
+        value.backward()
+        return value
+
+    optimiser.step(loss)
 
 
 class _CrossEntropy(Objective):

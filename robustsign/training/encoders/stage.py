@@ -160,7 +160,7 @@ def _attempts(run: Run, data: TrainingSet, settings: Settings, method: Part) -> 
         yield _Attempt(vae, record, checkpoint)
         if vae.doubt <= vae.most_doubt:
             return
-        log.warning("%s has not told the factors apart (doubt %.3f, over %s).", name, vae.doubt, vae.most_doubt)
+        log.warning("%s has not told the factors apart (doubt %.4f, over %s).", name, vae.doubt, vae.most_doubt)
         if number >= vae.most_attempts:
             return
 

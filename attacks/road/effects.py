@@ -12,6 +12,7 @@ from torch.nn import functional
 from robustsign.attacks.road.signs import regions_or_whole, sign_coordinates, strong_light
 
 _EDGE = 1 / 16  # the width of a shadow's soft edge, where the sign's side is 2
+_AT_LIMITS, _CORNERS_NEAR_THE_SIGN = 5, (0.7,) * 6  # spreads of parameters
 _RGB_TO_XYZ = torch.tensor(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 )
@@ -24,6 +25,8 @@ class Effect(ABC):
     """Its fields are its limits, which it reaches where a parameter is -1 or 1."""
 
     parameter_count: ClassVar[int]
+    # How widely `often_harmful` draws each parameter, or all. Beyond 1, more and more draws lie at a limit.
+    spreads: ClassVar[tuple[float, ...]] = (1.5,)
 
     @abstractmethod
     def __call__(
@@ -37,6 +40,11 @@ class Effect(ABC):
     def random(self, count: int, device: torch.device | str = "cpu") -> Tensor:
         """Parameters from torch's generator, spread evenly within the limits."""
         return 2 * torch.rand(count, self.parameter_count, device=device) - 1
+
+    def often_harmful(self, count: int, device: torch.device | str = "cpu") -> Tensor:
+        """Random parameters, from where the worst cases mostly lie."""
+        spreads = torch.tensor(self.spreads).to(device, non_blocking=True)
+        return (spreads * self.random(count, device)).clamp(-1, 1)
 
     def grid(self, size: tuple[int, int]) -> Tensor:
         """Parameters that a search must not miss, for images of this height and width."""
@@ -52,6 +60,7 @@ class Shadow(Effect):
 
     darkening: float = 0.57  # the share of CIELAB lightness that it takes
     parameter_count = 7
+    spreads = (*_CORNERS_NEAR_THE_SIGN, _AT_LIMITS)
 
     def __call__(
         self, images: Tensor, parameters: Tensor, regions: Tensor | None = None, surroundings: Tensor | None = None
@@ -76,6 +85,7 @@ class LightSpot(Effect):
 
     opacity: float = 0.5
     parameter_count = 9
+    spreads = (*_CORNERS_NEAR_THE_SIGN, *[_AT_LIMITS] * 3)
 
     def __call__(
         self, images: Tensor, parameters: Tensor, regions: Tensor | None = None, surroundings: Tensor | None = None
@@ -91,6 +101,7 @@ class ColourCast(Effect):
 
     strength: float = 0.3
     parameter_count = 3
+    spreads = (_AT_LIMITS,)
 
     def __call__(
         self, images: Tensor, parameters: Tensor, regions: Tensor | None = None, surroundings: Tensor | None = None
@@ -112,6 +123,7 @@ class Geometry(Effect):
     turn: float = 15  # degrees
     scale: float = 0.15
     parameter_count = 4
+    spreads = (_AT_LIMITS,)
 
     def __call__(
         self, images: Tensor, parameters: Tensor, regions: Tensor | None = None, surroundings: Tensor | None = None

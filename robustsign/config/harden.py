@@ -11,7 +11,7 @@ class HardenSettings(Section):
     against: Annotated[
         Names, Flag("A,B", "The threats to train on, such as linf_worst or shadow,geometry, or patchcleanser")
     ] = []
-    steps: Annotated[Count, Flag("N", "Steps of training")] = 8000
+    steps: Annotated[Count, Flag("N", "Steps of training")] = 5000
     learning_rate: Annotated[
         Positive, Flag("X", "The size of a step, as a share of the size of the weights, summed over the layers")
     ] = 0.25

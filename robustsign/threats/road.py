@@ -83,8 +83,7 @@ class WorstEffect(Threat):
         return worst_of(model, batch.labels, lambda: search.drawn(self.effect, batch, self._random(batch)))
 
     def _random(self, batch: Batch) -> Tensor:
-        """A third of the parameters lie at a limit, as those of the worst cases mostly do."""
-        return (1.5 * self.effect.random(len(batch.images), batch.images.device)).clamp(-1, 1)
+        return self.effect.often_harmful(len(batch.images), batch.images.device)
 
     def _with_effort(self, request: Request) -> Self:
         return replace(self, queries=ceil(self.queries * request.settings.effort))

@@ -21,6 +21,7 @@ from robustsign.training.loop import Objective, Review
 from robustsign.training.perturbations import recropped
 
 _REVIEWED_IMAGES = 512
+_FORGIVENESS = 0.6  # q of the generalised cross-entropy; towards 0 it becomes the plain one
 _SMALLEST_SCALE = 0.01  # so that weights near zero can move too
 
 
@@ -58,7 +59,7 @@ class Examples:
 
 
 class FineTuning(Objective):
-    """Cross-entropy on batches of which a share is clean, and the rest is divided evenly among the disturbances."""
+    """Trains on batches of which a share is clean, and the rest is divided evenly among the disturbances."""
 
     def __init__(
         self,
@@ -88,7 +89,8 @@ class FineTuning(Objective):
             clean = self._drawn(size - each * kinds, recrop=True)
             views.append(clean.images)
             labels.append(clean.labels)
-        return functional.cross_entropy(self.logits(torch.cat(views)), torch.cat(labels))
+        losses = functional.cross_entropy(self.logits(torch.cat(views)), torch.cat(labels), reduction="none")
+        return torch.cat([_bounded(losses[: each * kinds]), losses[each * kinds :]]).mean()
 
     @torch.no_grad()
     def review(self) -> Review:
@@ -118,3 +120,8 @@ class FineTuning(Objective):
     def _disturbed(self, disturbance: Disturbance, batch: Batch) -> Tensor:
         own = replace(batch, regions=None) if disturbance.follows_recrop else batch
         return disturbance.views(self.logits, own).detach()
+
+
+def _bounded(cross_entropy: Tensor) -> Tensor:
+    """Zhang and Sabuncu's generalised cross-entropy. Views that no model could read then cost the others little."""
+    return (1 - torch.exp(-_FORGIVENESS * cross_entropy)) / _FORGIVENESS

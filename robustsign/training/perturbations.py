@@ -65,7 +65,7 @@ def with_masks(
 
 
 @torch.no_grad()
-def worst_of(model: Scorer, labels: Tensor, draw: Callable[[], Tensor], candidates: int = 4) -> Tensor:
+def worst_of(model: Scorer, labels: Tensor, draw: Callable[[], Tensor], candidates: int = 10) -> Tensor:
     """`draw` gives a random view of each image. Of several, each image keeps the one with the highest loss."""
     views = torch.stack([draw().contiguous(memory_format=torch.channels_last) for _ in range(candidates)])
     losses = torch.stack([functional.cross_entropy(model(view), labels, reduction="none") for view in views])

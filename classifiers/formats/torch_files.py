@@ -25,6 +25,8 @@ class TorchModel(Supplied):
     network: nn.Module
 
     def target(self, judge: Adapted, probe: Tensor) -> Target:
+        if not judge.contiguous:
+            _reorder_weights(self.network, judge, probe)
         surrogate = _watchable(judge, probe) if isinstance(self.network, torch.jit.ScriptModule) else judge
         return replace(super().target(judge, probe), surrogates=(surrogate,), twin=judge if judge.traceable else None)
 
@@ -47,6 +49,25 @@ def hash_scores(judge: Adapted, probe: Tensor) -> str:
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         return hash_tensors({"scores": judge(probe)})
+
+
+def _reorder_weights(network: nn.Module, judge: Adapted, probe: Tensor) -> None:
+    """Stores the convolutions' weights in the images' memory order, unless that changes a bit of the scores.
+
+    Otherwise torch reorders them on every call, which is a fifth of a ResNet's time for one image.
+    """
+    layers = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+    given = {weight: weight.data for layer in layers for weight in layer.parameters() if weight.ndim == 4}
+    if not given:
+        return
+    before = hash_scores(judge, probe)
+    for weight, values in given.items():
+        weight.data = values.contiguous(memory_format=torch.channels_last)
+    with contextlib.suppress(Exception):  # a user's code may insist on the usual order, as `view` does
+        if hash_scores(judge, probe) == before:
+            return
+    for weight, values in given.items():
+        weight.data = values
 
 
 def accepts(path: Path) -> bool:

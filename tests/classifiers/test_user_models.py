@@ -135,6 +135,19 @@ def test_a_module_that_views_and_changes_its_input():
     assert torch.equal(IMAGES, before)
 
 
+def test_weights_are_reordered_only_where_the_scores_stay_the_same():
+    class ViewsItsWeights(nn.Conv2d):
+        def forward(self, images):
+            return super().forward(images) / self.weight.view(-1).norm()
+
+    for kind, is_reordered in ((nn.Conv2d, True), (ViewsItsWeights, False)):
+        network = nn.Sequential(kind(3, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        model = robustsign.load_model(network, image_size=12)
+        assert torch.equal(model(IMAGES), network(IMAGES))
+        assert model.target.judge.network[0].weight.is_contiguous() != is_reordered
+        assert network[0].weight.is_contiguous()
+
+
 def test_a_function_in_a_file_or_a_module(tmp_path):
     (tmp_path / "parts_of_mine.py").write_text("from tests.helpers import small_cnn as build")
     (tmp_path / "mine.py").write_text(

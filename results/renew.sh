@@ -23,7 +23,11 @@ stage train-encoder --method filter-vae-hardened
 stage train-baseline cnn-hardened
 stage attack --suite all
 publish "results/$name"
-[[ $name != studio ]] || cp -R "$run/models" results/studio
+if [[ $name == studio ]]; then
+  cp -R "$run/models" results/studio
+  stage attack --suite road --limit 48
+  publish results/studio/road
+fi
 
 # Certificates are for the same hardened models, unless a CNN is trained for them by a recipe of its own.
 if [[ -f results/$name/certified/settings.toml ]]; then

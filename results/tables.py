@@ -25,6 +25,7 @@ PAGES = (RESULTS.parent / "README.md", RESULTS.parent / "docs/results.md")
 CORRUPTIONS = list(SEVERITIES["cifar"])
 ATTACKS = ("pgd_linf", "linf_worst", "sticker", "sticker_optimized")
 MEAN, MEANS_FILE = "mean of the corruptions", "corruption-means.csv"
+ROAD_MODELS = ("cnn", "filter-vae+spn", "fsr", "cnn-hardened", "filter-vae-hardened+spn", "strong-30")
 HEADLINE_MODELS = {
     "filter-vae+spn": "Filter-VAE + SPN",
     "cnn": "Plain CNN",
@@ -65,8 +66,8 @@ def cell(figure: pd.Series) -> str:
 
 
 def figures(folder: str) -> pd.DataFrame:
-    """By model and condition, with the mean of the corruptions as one more condition."""
-    found = pd.read_csv(RESULTS / folder / "results.csv")
+    """By model and condition, at its last severity, with the mean of the corruptions as one more condition."""
+    found = pd.read_csv(RESULTS / folder / "results.csv").drop_duplicates(["model", "condition"], keep="last")
     means = found[found.condition.isin(CORRUPTIONS)].groupby("model").agg({"accuracy": "mean", "n": "min"})
     if len(means):
         stored = pd.read_csv(RESULTS / folder / MEANS_FILE, index_col="model").reindex(means.index)
@@ -104,6 +105,15 @@ def every_threat(folder: str) -> str:
 def certified(folder: str) -> str:
     titles = {"clean": "Clean", "sticker_certified": "`sticker_certified`, 5×5"}
     return accuracies(f"{folder}/certified", "Wrapped model, accuracy in %", titles)
+
+
+def road() -> str:
+    found = pd.concat([figures("studio/road"), figures("strong-30")])
+    rows = [
+        [f"`{condition}`", *(cell(found.loc[model, condition]) for model in ROAD_MODELS)]
+        for condition in found.loc[ROAD_MODELS[0]].index
+    ]
+    return markdown(["Accuracy in %", *(f"`{model}`" for model in ROAD_MODELS)], rows)
 
 
 def headline() -> str:
@@ -194,7 +204,7 @@ def variants() -> str:
 TABLES: dict[str, Callable[[], str]] = {
     **{folder: partial(every_threat, folder) for folder in ("studio", "street", "gtsrb")},
     **{f"{folder}/certified": partial(certified, folder) for folder in ("studio", "street", "gtsrb")},
-    **{table.__name__: table for table in (headline, rejection, seeds, steady, variants)},
+    **{table.__name__: table for table in (headline, road, rejection, seeds, steady, variants)},
 }
 
 

@@ -1,7 +1,7 @@
 """Independent jobs on the cores of this machine. A process per core does more than one that uses them all."""
 
 import logging
-import multiprocessing
+import multiprocessing.util
 import os
 import signal
 import threading
@@ -69,7 +69,11 @@ def _prepare(lifeline: Connection, level: int, workers: int) -> None:
 
     def end_with_parent() -> None:
         wait([lifeline])
-        os._exit(0)
+        try:
+            # Frees the locks that libraries made here, or Python warns the user of leaked semaphores.
+            multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]
+        finally:
+            os._exit(0)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -67,8 +67,9 @@ def cell(figure: pd.Series) -> str:
 
 def figures(folder: str) -> pd.DataFrame:
     """By model and condition, at its last severity, with the mean of the corruptions as one more condition."""
-    found = pd.read_csv(RESULTS / folder / "results.csv").drop_duplicates(["model", "condition"], keep="last")
+    found = pd.read_csv(RESULTS / folder / "results.csv")
     means = found[found.condition.isin(CORRUPTIONS)].groupby("model").agg({"accuracy": "mean", "n": "min"})
+    found = found.drop_duplicates(["model", "condition"], keep="last")
     if len(means):
         stored = pd.read_csv(RESULTS / folder / MEANS_FILE, index_col="model").reindex(means.index)
         if not ((stored.accuracy - means.accuracy).abs() < 1e-6).all():

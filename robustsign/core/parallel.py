@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
@@ -38,8 +38,10 @@ def in_threads(function: Callable[[Job], Result], jobs: Iterable[Job], threads: 
         yield from (future.result() for future in futures)
 
 
-def side_by_side(function: Callable[[Job], Result], jobs: Sequence[Job], workers: int | None) -> Iterator[Result]:
-    """The results, in the order of the jobs. One worker means this process."""
+def side_by_side(
+    function: Callable[[Job], Result], jobs: Sequence[Job], workers: int | None
+) -> Generator[Result, None, None]:
+    """The results, in the order of the jobs. One worker means this process. Closing this stops the other jobs."""
     workers = workers or core_count()
     if workers == 1 or not jobs:
         yield from map(function, jobs)

@@ -58,6 +58,12 @@ class Run:
     def checkpoint(self, name: str, recipe: Mapping[str, Any]) -> Path:
         return self.folder / "checkpoints" / f"{name}-{storage.digest(recipe)[:12]}.safetensors"
 
+    def remove_checkpoints(self, recipe: Mapping[str, Any]) -> None:
+        """All of this recipe's, also one that a stopped worker left half written."""
+        pattern = self.checkpoint("*", recipe)
+        for path in list(pattern.parent.glob(pattern.name)):
+            storage.remove(path)
+
     def training_data(self) -> dict[str, Any]:
         """The data settings of the last stage that rendered or trained, which later commands default to."""
         path = self.folder / "run.json"

@@ -1,7 +1,9 @@
 """Trains several models of one run, side by side where the machine has the cores."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
+from typing import NamedTuple
 
 import torch
 
@@ -12,7 +14,8 @@ from robustsign.core.run import Run
 from robustsign.data.portable import PortableDataset, make_portable, open_portable
 from robustsign.data.training_set import TrainingSet
 from robustsign.training.baselines.stage import is_trained, train_baseline
-from robustsign.training.encoders.stage import missing_heads, train_encoder
+from robustsign.training.encoders.methods import Parts
+from robustsign.training.encoders.stage import attempts_at, is_encoder_trained, missing_heads, train_encoder
 
 ENCODER = "the encoder"  # whichever the settings name
 # The costliest steps, and on photos the most steps. Started last, either would leave the other cores idle.
@@ -27,20 +30,47 @@ def train_models(run: Run, names: Sequence[str], data: TrainingSet, settings: Se
         if (missing_heads(run, data, settings) if name == ENCODER else not is_trained(run, name, data, settings))
     ]
     workers = settings.workers or core_count()
-    if len(pending) > 1 and workers > 1 and data.device.type == "cpu":
-        pending.sort(key=lambda name: name not in _STARTED_FIRST)
-        failures = side_by_side(
-            partial(_in_worker, run, make_portable(data, settings.data), settings), pending, workers
-        )
-    else:
-        failures = (_train(run, data, settings, name) for name in pending)
-    return {name: failure for name, failure in zip(pending, failures, strict=True) if failure}
+    failures: dict[str, str | None] = {}
+    if workers > 1 and data.device.type == "cpu":
+        attempts = range(1, 1 + _attempts_to_share(run, data, settings)) if ENCODER in pending else range(0)
+        whole = [name for name in pending if name != ENCODER or not attempts]
+        whole.sort(key=lambda name: name not in _STARTED_FIRST)
+        if len(whole) + len(attempts) > 1:
+            work = partial(_in_worker, run, make_portable(data, settings.data), settings)
+            with closing(side_by_side(work, [*whole, *attempts], workers)) as results:
+                failures = {name: next(results).failure for name in whole}
+                # In order, so that the number of cores does not decide which attempt is kept.
+                for result in results:
+                    if result.is_last_attempt:
+                        break
+    failures |= {name: _train(run, data, settings, name) for name in pending if name not in failures}
+    return {name: failure for name, failure in failures.items() if failure}
 
 
-def _in_worker(run: Run, data: PortableDataset, settings: Settings, name: str) -> str | None:
-    return _train(
-        run, TrainingSet(open_portable(data), settings.data.training_size, torch.device("cpu")), settings, name
-    )
+def _attempts_to_share(run: Run, data: TrainingSet, settings: Settings) -> int:
+    """How many attempts the encoder may take, if they can be spread over the cores."""
+    attempts = attempts_at(run, data, settings, Parts.of(settings).method)
+    if attempts.method.digest or is_encoder_trained(attempts):
+        return 0
+    most = attempts.new_vae().most_attempts
+    return most if most > 1 else 0
+
+
+class _Result(NamedTuple):
+    failure: str | None = None
+    is_last_attempt: bool = False
+
+
+def _in_worker(run: Run, portable: PortableDataset, settings: Settings, job: str | int) -> _Result:
+    """A job is a model's name, or the number of one attempt at the encoder."""
+    data = TrainingSet(open_portable(portable), settings.data.training_size, torch.device("cpu"))
+    if isinstance(job, str):
+        return _Result(failure=_train(run, data, settings, job))
+    try:
+        attempt = attempts_at(run, data, settings, Parts.of(settings).method).make(job)
+    except DivergedError:  # met again, and reported, when the encoder's stage resumes this attempt
+        return _Result(is_last_attempt=True)
+    return _Result(is_last_attempt=attempt.is_accepted)
 
 
 def _train(run: Run, data: TrainingSet, settings: Settings, name: str) -> str | None:

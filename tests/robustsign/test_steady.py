@@ -12,10 +12,12 @@ from torch.nn import functional
 import robustsign
 from robustsign.attacks.pixels import to_floats
 from robustsign.config.loading import load_settings
+from robustsign.core.run import Run
 from robustsign.data.training_set import TrainingSet
 from robustsign.training.encoders import steps
 from robustsign.training.encoders.heads import fitted_head
 from robustsign.training.encoders.methods import Parts
+from robustsign.training.encoders.stage import attempts_at
 from robustsign.training.encoders.steady import SteadyFilterVae
 from tests.helpers import TINY, cli
 
@@ -90,6 +92,42 @@ def test_a_doubtful_training_is_repeated_and_the_least_doubtful_kept(rendered, t
     model = robustsign.load_model(tmp_path / "models/filter-vae+linear")
     assert list(left) == [0] and model.card["training"]["attempts"] == len(doubts) - 1
     assert model.target.judge.trunk.levels.min().item() == pytest.approx(doubts[kept])
+
+
+@pytest.mark.parametrize(("most_doubt", "attempts"), [(0, 3), (1, 1)])
+def test_attempts_side_by_side_end_as_they_would_one_after_another(rendered, tmp_path, most_doubt, attempts):
+    config = tmp_path / "c.toml"
+    config.write_text(TINY.read_text().replace("attempts = 1", f"attempts = 3, most_doubt = {most_doubt}"))
+    cards = []
+    for workers in (1, 2):
+        run = tmp_path / str(workers)
+        cli(
+            "train-encoder",
+            "--head",
+            "linear",
+            "--run",
+            run,
+            "--data",
+            rendered,
+            "--config",
+            config,
+            "--workers",
+            workers,
+        )
+        cards.append(robustsign.load_model(run / "models/filter-vae+linear").card)
+        assert cards[-1]["training"]["attempts"] == attempts and not list((run / "checkpoints").iterdir())
+    assert cards[0]["sha256"] == cards[1]["sha256"]
+
+
+def test_a_finished_attempt_is_not_made_again(rendered, tmp_path, monkeypatch):
+    settings = load_settings(TINY, {"encoder": {"steady": True, "attempts": 2}})
+    data = TrainingSet(robustsign.load_dataset(rendered), 32, torch.device("cpu"))
+    attempts = attempts_at(Run(tmp_path), data, settings, Parts.of(settings).method)
+    first = attempts.make(2)
+    monkeypatch.setattr(SteadyFilterVae, "loss", None)
+    again = attempts.make(2)
+    assert again.vae.doubt == first.vae.doubt > 0 and again.record == first.record
+    assert all(map(torch.equal, first.vae.state_dict().values(), again.vae.state_dict().values()))
 
 
 def test_a_run_keeps_the_squeezed_recipe_until_the_steady_one_is_asked_for(rendered, tmp_path):

@@ -1,15 +1,8 @@
 """The `train-encoder` stage: an encoder, then a saved model for each head."""
 
-import copy
 import hashlib
 import logging
-from collections.abc import Iterator
-from itertools import count
-from pathlib import Path
-from typing import Any, NamedTuple
-
-import torch
-from torch import Tensor
+from typing import Any
 
 from robustsign.attacks.target import TwoStage
 from robustsign.classifiers.networks.graphs import as_graph
@@ -22,20 +15,19 @@ from robustsign.core.devices import seed_torch
 from robustsign.core.errors import InputError
 from robustsign.core.run import Run
 from robustsign.data.sheets import png
-from robustsign.data.training_set import Split, TrainingSet
+from robustsign.data.training_set import TrainingSet
 from robustsign.models.saved import open_saved
-from robustsign.training.acceleration import accelerated
+from robustsign.training.encoders.attempts import Attempts
 from robustsign.training.encoders.heads import fitted_head
 from robustsign.training.encoders.latents import traversals
 from robustsign.training.encoders.methods import Part, Parts
 from robustsign.training.encoders.relevance import relevance_plot
+from robustsign.training.encoders.user_encoders import CHECKED_IMAGES, encoder_graph, in_plain_order
 from robustsign.training.encoders.vae import Vae
-from robustsign.training.loop import Record, train
 from robustsign.training.saving import save_model, training_summary
 
 log = logging.getLogger(__name__)
 _MOST_TRAVERSALS = 8
-_CHECKED_IMAGES = 32  # on which a stored graph must equal the user's network
 _WITHHELD = (0.002, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)  # shares of the clean validation images
 
 
@@ -79,7 +71,7 @@ def train_encoder(run: Run, data: TrainingSet, settings: Settings, parts: Parts 
         return
     method = parts.method
     if method.digest:
-        data = _in_plain_order(data)
+        data = in_plain_order(data)
     with method.running():
         vae, training = _trained_vae(run, data, settings, method)
         means = data.train.surveyed(vae.encoder)
@@ -92,13 +84,13 @@ def train_encoder(run: Run, data: TrainingSet, settings: Settings, parts: Parts 
         }
         seed_torch(settings.seed, "heads")
         codes, labels = vae.head_inputs()
-        encoder_graph = _encoder_graph(vae, method)
+        encoder_files = encoder_graph(vae, method)
     for head in missing:
         with head.running():
             classifier = fitted_head(head, codes[:, columns], labels, vae, settings)
-        graphs = dict(encoder_graph)
+        graphs = dict(encoder_files)
         if head.digest:
-            graphs["head.onnx"] = as_graph(classifier, codes[:_CHECKED_IMAGES, columns], f"The head {head.name}")
+            graphs["head.onnx"] = as_graph(classifier, codes[:CHECKED_IMAGES, columns], f"The head {head.name}")
         model = TwoStage(vae.encoder, LatentHead(columns, classifier)).to(data.device).eval()
         architecture = {"name": "vae", **vae.encoder_architecture(), "head": head.name, "reads": latents}
         if graphs:
@@ -112,80 +104,30 @@ def train_encoder(run: Run, data: TrainingSet, settings: Settings, parts: Parts 
         save_model(run.models / parts.model_name(head), model, card, data, pictures | graphs)
 
 
-def _new_vae(data: TrainingSet, settings: Settings, method: Part, name: str) -> Vae:
-    seed_torch(settings.seed, name)
-    vae = method.value.from_settings(data, settings).to(data.device)
-    if not method.digest:
-        vae.encoder.to(memory_format=torch.channels_last)
-    return vae
+def attempts_at(run: Run, data: TrainingSet, settings: Settings, method: Part) -> Attempts:
+    return Attempts(run, data, settings, method, recipe(data, settings, method))
+
+
+def is_encoder_trained(attempts: Attempts) -> bool:
+    return attempts.run.is_done(attempts.run.encoders / attempts.method.name, "encoder", attempts.recipe)
 
 
 def _trained_vae(run: Run, data: TrainingSet, settings: Settings, method: Part) -> tuple[Vae, dict[str, Any]]:
     """The VAE, trained now or earlier, and the summary of its training."""
-    folder, own_recipe = run.encoders / method.name, recipe(data, settings, method)
-    if not run.is_done(folder, "encoder", own_recipe):
-        attempts = list(_attempts(run, data, settings, method))
-        vae, record, _ = min(attempts, key=lambda attempt: attempt.vae.doubt)
+    folder, attempts = run.encoders / method.name, attempts_at(run, data, settings, method)
+    if not is_encoder_trained(attempts):
+        made = attempts.until_accepted()
+        best = min(made, key=lambda attempt: attempt.vae.doubt)
+        vae, record = best.vae, best.record
         training = training_summary(vae, record, vae.settings, settings.profile, data.device)
         if vae.most_attempts > 1:
-            seconds = round(sum(attempt.record.seconds for attempt in attempts))
-            training |= {"attempts": len(attempts), "seconds": seconds, "doubt": vae.doubt}
+            seconds = round(sum(attempt.record.seconds for attempt in made))
+            training |= {"attempts": len(made), "seconds": seconds, "doubt": vae.doubt}
         with storage.atomically(folder) as partial:
             storage.write_tensors(partial / "weights.safetensors", "encoder", vae.state_dict())
             description = {"training": training, "relevance": vae.relevance(), "history": record.history}
-            storage.write_json(partial / "encoder.json", "encoder", {"recipe": own_recipe, **description})
-        for attempt in attempts:
-            storage.remove(attempt.checkpoint)
-    vae = _new_vae(data, settings, method, method.name)
+            storage.write_json(partial / "encoder.json", "encoder", {"recipe": attempts.recipe, **description})
+        run.remove_checkpoints(attempts.recipe)
+    vae = attempts.new_vae()
     vae.load_state_dict(storage.read_tensors(folder / "weights.safetensors", "encoder")[0])
     return vae.eval(), storage.read_json(folder / "encoder.json", "encoder")["training"]
-
-
-class _Attempt(NamedTuple):
-    vae: Vae
-    record: Record
-    checkpoint: Path  # kept until all attempts are over, so that a killed run repeats only the end of each
-
-
-def _attempts(run: Run, data: TrainingSet, settings: Settings, method: Part) -> Iterator[_Attempt]:
-    """Trains from new first weights until the method is content with the result, or has had all its attempts."""
-    for number in count(1):
-        name = method.name if number == 1 else f"{method.name}-attempt-{number}"
-        vae, checkpoint = _new_vae(data, settings, method, name), run.checkpoint(name, recipe(data, settings, method))
-        _encoder_graph(vae, method)  # an encoder that could not be stored is refused before it trains
-        with accelerated(vae, settings.speed):
-            record = train(name, vae, vae.settings, settings.seed, checkpoint)
-        seed_torch(settings.seed, name, "finish")
-        vae.finish()
-        yield _Attempt(vae, record, checkpoint)
-        if vae.doubt <= vae.most_doubt:
-            return
-        log.warning("%s has not told the factors apart (doubt %.4f, over %s).", name, vae.doubt, vae.most_doubt)
-        if number >= vae.most_attempts:
-            return
-
-
-def _encoder_graph(vae: Vae, method: Part) -> dict[str, bytes]:
-    """A user's encoder as a file, by its name. Ours are built again from their description, and need none."""
-    if not method.digest:
-        return {}
-    images = vae.data.train.images(vae.data.train.survey()[:_CHECKED_IMAGES])
-    means = vae.encoder.eval()(images)
-    if not isinstance(means, Tensor) or means.shape != (len(images), vae.latents):
-        raise InputError(
-            f"Called on N images, the encoder of {method.name} must give their means alone, as N×{vae.latents}. "
-            "Its method posterior(images) gives the means and the log variances."
-        )
-    return {"encoder.onnx": as_graph(vae.encoder, images, f"The encoder of {method.name}")}
-
-
-class _PlainSplit(Split):
-    def images(self, rows: Tensor) -> Tensor:
-        return super().images(rows).contiguous()
-
-
-def _in_plain_order(data: TrainingSet) -> TrainingSet:
-    """With images in torch's usual memory order. Our faster one breaks the `.view` that much code calls."""
-    plain = copy.copy(data)
-    plain.train, plain.val = _PlainSplit(**vars(data.train)), _PlainSplit(**vars(data.val))
-    return plain

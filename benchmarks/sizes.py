@@ -73,9 +73,9 @@ class _CountingScanner(Scanner):
 def _searched(model: Model, batch: Batch, most_positions: int | None) -> _Tally:
     tally, target = _Tally(), model.target
     surrogates = [tally.counting(surrogate) for surrogate in target.surrogates]
-    trial = Trial(
-        replace(target, judge=tally.counting(target.judge), surrogates=surrogates), batch, StickerBudget(_SIDE)
-    )
+    graded = target.graded and tally.counting(target.graded)
+    counted = replace(target, judge=tally.counting(target.judge), surrogates=surrogates, graded=graded)
+    trial = Trial(counted, batch, StickerBudget(_SIDE))
     standing = int(trial.standing.sum())
     search.exhaustive(trial, _CountingScanner(tally), _FILLS, most_positions=most_positions)
     tally.successes = standing - int(trial.standing.sum())

@@ -139,7 +139,9 @@ def _search_thinly(scan: Scan, rows: Sequence[int], positions: int, checked: Col
 
 
 def _unsaturated(trial: Trial, surrogates: Sequence[Scorer], repairs: Collection[str]) -> Scorer:
-    """The judge, or its copy if that gives the same answers by scores from before a softmax flattens them."""
+    """The judge, or a copy that gives the same answers by scores from before a vote or a softmax flattens them."""
+    if trial.target.graded:
+        return trial.target.graded
     is_exact = trial.target.faithful and not trial.random and Repair.EARLY_SCORES not in repairs
     return surrogates[0] if is_exact and Repair.SQUASHING in repairs else trial.target.judge
 

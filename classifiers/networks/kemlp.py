@@ -156,16 +156,27 @@ class Kemlp(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         images = pooled(images, WORKING_SIZE)  # once, for both parts
-        main = self.main(images)
-        vote = (main == main.amax(1, keepdim=True)).float()
-        scores = self.combine(vote, (self.sensors(images) > 0).float(), self.weights)
-        return scores + _TIE_BREAK * (main / _SOFTNESS).softmax(1)
+        return self._by_hard_votes(self.main(images), self.sensors(images))
 
     def soft(self, images: Tensor) -> Tensor:
         """The whole pipeline on soft votes, for attacks."""
         images = pooled(images, WORKING_SIZE)
-        vote = (self.main(images) / _SOFTNESS).softmax(1)
-        return self.combine(vote, torch.sigmoid(self.sensors(images, soft=True) / _SOFTNESS), self.weights)
+        return self._by_soft_votes(self.main(images), self.sensors(images, soft=True))
+
+    def graded(self, images: Tensor) -> Tensor:
+        """The answers of the hard votes, with a lead that shrinks as the soft votes turn against them."""
+        images = pooled(images, WORKING_SIZE)
+        main, sensed = self.main(images), self.sensors(images)
+        answers, soft = self._by_hard_votes(main, sensed).argmax(1, keepdim=True), self._by_soft_votes(main, sensed)
+        rival = soft.scatter(1, answers, -torch.inf).amax(1, keepdim=True)
+        return soft.scatter(1, answers, rival + functional.softplus(soft.gather(1, answers) - rival) + _TIE_BREAK)
+
+    def _by_hard_votes(self, main: Tensor, sensed: Tensor) -> Tensor:
+        vote = (main == main.amax(1, keepdim=True)).float()
+        return self.combine(vote, (sensed > 0).float(), self.weights) + _TIE_BREAK * (main / _SOFTNESS).softmax(1)
+
+    def _by_soft_votes(self, main: Tensor, sensed: Tensor) -> Tensor:
+        return self.combine((main / _SOFTNESS).softmax(1), torch.sigmoid(sensed / _SOFTNESS), self.weights)
 
     def soft_rules(self, images: Tensor) -> Tensor:
         """The scores of the rules alone, on soft votes and with equal weights, for training the sensors on attacks."""

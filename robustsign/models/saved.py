@@ -101,7 +101,9 @@ def open_saved(folder: Path, device: torch.device) -> Model:
         network.trunk = _open_trunks.setdefault((weights_key, device), network.trunk)
     size = card["size"], card["size"]
     if isinstance(network, Kemlp):
-        target = Target(network, size, (network.soft, network.main), faithful=False, twin=network)
+        target = Target(
+            network, size, (network.soft, network.main), faithful=False, twin=network, graded=network.graded
+        )
     elif isinstance(network, TwoStage) and isinstance(network.trunk, SteppedEncoder):
         sloped = TwoStage(Sloped(network.trunk), network.head)
         target = Target(network, size, (sloped, network), faithful=False, twin=network)

@@ -54,6 +54,22 @@ def test_soft_votes_carry_gradients_through_the_sensors(segmented):
     assert torch.autograd.grad(kemlp.soft(images)[:, 0].sum(), images)[0].abs().sum() > 0
 
 
+def test_graded_scores_give_the_hard_votes_answers_and_do_not_move_in_steps():
+    torch.manual_seed(0)
+    kemlp, images = Kemlp(3, 4, RULES, False).eval(), torch.rand(64, 3, 32, 32)
+    for detector in (kemlp.sensors.border, kemlp.sensors.content):  # so that each sensor fires on some images
+        detector[-1].weight.data *= 1000
+        detector[-1].bias.data.zero_()
+    offsets = kemlp.sensors(images).median(0).values.detach()
+    kemlp.sensors.border[-1].bias.data -= offsets
+    kemlp.sensors.content[-1].bias.data -= offsets
+    hard, graded = kemlp(images), kemlp.graded(images)
+    assert (kemlp.soft(images).argmax(1) != hard.argmax(1)).any()
+    assert torch.equal(graded.argmax(1), hard.argmax(1))
+    hard_leads, graded_leads = (scores.topk(2).values.diff().round(decimals=2).unique() for scores in (hard, graded))
+    assert len(graded_leads) > 3 * len(hard_leads)
+
+
 def test_the_backbone_is_resnet_18():
     def weights(model):
         return sorted(parameter.shape for parameter in model.parameters())

@@ -88,6 +88,7 @@ class BaselineSettings(Schedule):
     width: Count = 8
     optimiser: Annotated[Literal["adam", "sgd"], Caseless] = "adam"
     attack_steps: Count = 2  # of the attack that it trains on
+    clean_steps: int = Field(default=100, ge=0)  # before KEMLP and FSR meet that attack; at most a quarter of the steps
     clean_share: float = Field(default=0, ge=0, le=0.75)  # of each batch of KEMLP and FSR, left without that attack
     until_converged: bool = True  # stop early once validation accuracy under that attack is perfect
 

@@ -125,3 +125,13 @@ def test_robust_sensors_learn_from_an_attack_on_the_rules(rendered, name):
     assert objective.network.training
     objective.eval().finish()
     assert not objective.network.weights.eq(1).all()
+
+
+@pytest.mark.parametrize(("clean_steps", "first_attacked"), [(0, 0), (100, 100), (200, 200), (900, 250)])
+def test_the_attack_begins_after_the_clean_steps_or_a_quarter_of_all(rendered, clean_steps, first_attacked):
+    data = TrainingSet(robustsign.load_dataset(rendered), 32, torch.device("cpu"))
+    settings, method = KemlpSettings(width=4, batch_size=4, clean_steps=clean_steps), BASELINES["kemlp-advtrain"][0]
+    objective = method(build(data.card() | {"architecture": method.architecture(data, settings)}), data, settings)
+    objective.batch_loss = lambda rows, clean, perturbed, labels: not torch.equal(clean, perturbed)
+    assert objective.loss(first_attacked / settings.steps)
+    assert not first_attacked or not objective.loss((first_attacked - 1) / settings.steps)

@@ -17,7 +17,6 @@ from robustsign.training.baselines.rules import rules_for
 from robustsign.training.loop import Objective, Review, accuracy_has_levelled_off
 from robustsign.training.perturbations import recropped, with_linf_noise, with_sticker
 
-_CLEAN_STEPS = 100  # adversarial training fine-tunes a model that has first learnt the clean task
 _REVIEWED_IMAGES = 400
 _SOLVED_REVIEWS, _SOLVED_ACCURACY = 3, 0.995
 
@@ -52,7 +51,8 @@ class Plain(Objective):
         if not self.data.dataset.in_studio:  # a fixed camera always crops alike
             clean = recropped(clean)
         perturbed = clean
-        if done >= min(0.25, _CLEAN_STEPS / self.settings.steps):
+        # Adversarial training fine-tunes a model that has first learnt the clean task.
+        if done >= min(0.25, self.settings.clean_steps / self.settings.steps):
             perturbed = self.eval().partly(self.perturb, clean, labels)
             self.train()
         return self.batch_loss(rows, clean, perturbed, labels)

@@ -10,18 +10,22 @@ the run has.
 import json
 import re
 import sys
+import tomllib
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import ceil, floor
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from robustsign.attacks.corruptions.tables import TABLES as SEVERITIES
-from robustsign.results.statistics import interval
+from robustsign.results.files import load_results
 
 RESULTS = Path(__file__).parent
 PAGES = (RESULTS.parent / "README.md", RESULTS.parent / "docs/results.md")
+PAPER = RESULTS.parent / "robustsign/report/sections/assets/paper.toml"
+KEPT = "release-0.1"  # a subfolder with the rows of models that the folder's last run did not have
 CORRUPTIONS = list(SEVERITIES["cifar"])
 ATTACKS = ("pgd_linf", "linf_worst", "sticker", "sticker_optimized")
 MEAN, MEANS_FILE = "mean of the corruptions", "corruption-means.csv"
@@ -65,13 +69,34 @@ def cell(figure: pd.Series) -> str:
     return f"{at_least}{percent(figure.accuracy)} ({low:g}–{high:g}){'' if figure.status == 'ok' else ' !'}"
 
 
+def rows_of(folder: str, name: str) -> pd.DataFrame:
+    """The folder's table, and the kept rows of the models that it lacks."""
+    found = pd.read_csv(RESULTS / folder / name).assign(is_kept=False)
+    if not (path := RESULTS / folder / KEPT / name).exists():
+        return found
+    kept = pd.read_csv(path).assign(is_kept=True)
+    return pd.concat([found, kept[~kept.model.isin(found.model)]])
+
+
+def mark(row: pd.Series) -> str:
+    return " †" if row.is_kept else ""
+
+
+def sizes(rows: pd.DataFrame) -> str:
+    """The number of images, and that of the kept rows where it differs."""
+    return "n = " + " or ".join(
+        f"{row.n}{mark(row)}" for _, row in rows.sort_values("is_kept").drop_duplicates("n").iterrows()
+    )
+
+
 def figures(folder: str) -> pd.DataFrame:
     """By model and condition, at its last severity, with the mean of the corruptions as one more condition."""
-    found = pd.read_csv(RESULTS / folder / "results.csv")
-    means = found[found.condition.isin(CORRUPTIONS)].groupby("model").agg({"accuracy": "mean", "n": "min"})
+    found = rows_of(folder, "results.csv")
+    corrupted = found[found.condition.isin(CORRUPTIONS)]
+    means = corrupted.groupby("model").agg({"accuracy": "mean", "n": "min", "is_kept": "first"})
     found = found.drop_duplicates(["model", "condition"], keep="last")
     if len(means):
-        stored = pd.read_csv(RESULTS / folder / MEANS_FILE, index_col="model").reindex(means.index)
+        stored = rows_of(folder, MEANS_FILE).set_index("model").reindex(means.index)
         if not ((stored.accuracy - means.accuracy).abs() < 1e-6).all():
             raise SystemExit(f"{folder}/{MEANS_FILE} is from another run than results.csv. Give this script the run.")
         means = means.join(stored[["ci_low", "ci_high"]]).assign(condition=MEAN, bound="measured", status="ok")
@@ -80,11 +105,11 @@ def figures(folder: str) -> pd.DataFrame:
 
 
 def store_means(run: Path, folder: Path) -> None:
-    outcomes = pd.read_csv(run / "outcomes.csv", usecols=["model", "condition", "image", "group", "correct"])
-    corrupted, rows = outcomes[outcomes.condition.isin(CORRUPTIONS)], []
-    for model, own in corrupted.groupby("model"):
-        images = own.groupby("image").agg({"correct": "mean", "group": "first"})
-        rows.append((model, images.correct.mean(), *interval(images.correct.to_numpy(), images.group.to_numpy())))
+    results, rows = load_results(run), []
+    for model in results.info["models"]:
+        if own := [figure for figure in results.figures if figure.model == model and figure.condition in CORRUPTIONS]:
+            means = np.mean([figure.correct_on(own[0].images) for figure in own], 0)
+            rows.append((model, means.mean(), *results.interval(own[0], outcomes=means)))
     if rows:
         table = pd.DataFrame(rows, columns=["model", "accuracy", "ci_low", "ci_high"])
         table.to_csv(folder / MEANS_FILE, index=False, float_format="%.8g")
@@ -93,8 +118,11 @@ def store_means(run: Path, folder: Path) -> None:
 def accuracies(folder: str, corner: str, titles: dict[str, str]) -> str:
     found = figures(folder)
     models = sorted(found.index.unique("model"), key=lambda model: ("hardened" in model, model))
-    header = [f"{title}, n = {found.n[models[0], condition]}" for condition, title in titles.items()]
-    rows = [[f"`{model}`", *(cell(found.loc[model, condition]) for condition in titles)] for model in models]
+    header = [f"{title}, {sizes(found.xs(condition, level=1))}" for condition, title in titles.items()]
+    rows = [
+        [f"`{model}`{mark(found.loc[model].iloc[0])}", *(cell(found.loc[model, condition]) for condition in titles)]
+        for model in models
+    ]
     return markdown([corner, *header], rows)
 
 
@@ -106,6 +134,17 @@ def every_threat(folder: str) -> str:
 def certified(folder: str) -> str:
     titles = {"clean": "Clean", "sticker_certified": "`sticker_certified`, 5×5"}
     return accuracies(f"{folder}/certified", "Wrapped model, accuracy in %", titles)
+
+
+def protocols() -> str:
+    found, paper = figures("studio/protocols"), tomllib.loads(PAPER.read_text("utf-8"))["tables"]["Table 3"]
+    conditions = "pgd_transfer", "pgd_main", "linf_worst"
+    rows = [
+        [f"`{model}`", percent(theirs), *(cell(found.loc[model, condition]) for condition in conditions)]
+        for model, theirs in zip(paper["models"], paper["pgd_linf"], strict=True)
+    ]
+    corner = f"Accuracy in %, {sizes(found.xs('linf_worst', level=1))}"
+    return markdown([corner, "The paper, Table 3", *(f"`{condition}`" for condition in conditions)], rows)
 
 
 def road() -> str:
@@ -140,7 +179,7 @@ def headline() -> str:
 
 
 def rejection() -> str:
-    found = pd.read_csv(RESULTS / "studio/rejection.csv").query("withheld_in_validation == 0.05")
+    found = rows_of("studio", "rejection.csv").query("withheld_in_validation == 0.05")
     models, conditions = found.model.unique(), ("fog", "brightness", "linf_worst", "sticker_optimized")
     found = found.set_index(["model", "condition"])
 
@@ -148,8 +187,11 @@ def rejection() -> str:
         wrong = "none found" if row.bound == "lower" and not row.error else percent(row.error)
         return f"{percent(row.coverage)}, {wrong}"
 
-    header = [f"`{condition}`, n = {found.n[models[0], condition]}" for condition in conditions]
-    rows = [[f"`{model}`", *(answered(found.loc[model, condition]) for condition in conditions)] for model in models]
+    header = [f"`{condition}`, {sizes(found.xs(condition, level=1))}" for condition in conditions]
+    rows = [
+        [f"`{model}`{mark(found.loc[model].iloc[0])}", *(answered(found.loc[model, each]) for each in conditions)]
+        for model in models
+    ]
     return markdown(["Images in %: answered, answered wrongly", *header], rows)
 
 
@@ -205,7 +247,7 @@ def variants() -> str:
 TABLES: dict[str, Callable[[], str]] = {
     **{folder: partial(every_threat, folder) for folder in ("studio", "street", "gtsrb")},
     **{f"{folder}/certified": partial(certified, folder) for folder in ("studio", "street", "gtsrb")},
-    **{table.__name__: table for table in (headline, road, rejection, seeds, steady, variants)},
+    **{table.__name__: table for table in (headline, protocols, road, rejection, seeds, steady, variants)},
 }
 
 

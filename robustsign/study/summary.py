@@ -30,9 +30,10 @@ def trial_table(entries: Sequence[Entry]) -> pd.DataFrame:
     for entry in entries:
         record, settings = entry.record or {}, entry.trial.settings
         status = "failed" if "failure" in record else "finished" if record else "not run"
+        training = record.get("training", {})  # hardening, and an attempt, do not take `encoder.steps`
         rows.append(
             {"row": entry.trial.row, "method": settings.encoder.method, "seed": settings.seed, "status": status}
-            | {"steps": settings.encoder.steps, "seconds": record.get("training", {}).get("seconds")}
+            | {"steps": training.get("steps", settings.encoder.steps), "seconds": training.get("seconds")}
             | record.get("metrics", {})
             | _accuracies(record.get("figures", []), settings.attack)
             | {"trial": entry.name}

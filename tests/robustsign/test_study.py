@@ -45,6 +45,14 @@ def test_a_study_resumes_runs_in_parallel_and_keeps_its_failures(rendered, tmp_p
     assert pd.read_csv(tmp_path / "out/all/results.csv").drop(columns="row").equals(table.drop(columns="row"))
 
 
+def test_the_table_has_the_steps_that_were_trained(rendered, tmp_path):
+    (path := tmp_path / "s.toml").write_text(
+        'methods = "filter-vae-hardened"\nseeds = [0]\nattack = false\n[variants.short]\nhardening.steps = 3'
+    )
+    cli("study", path, "--run", tmp_path / "run", "--out", tmp_path / "out", "--config", TINY, "--data", rendered)
+    assert pd.read_csv(tmp_path / "out/s/results.csv").steps.tolist() == [3]
+
+
 def test_a_trial_that_combined_studies_share_counts_once(tmp_path):
     (tmp_path / "a.toml").write_text("seeds = [0, 1]")
     (tmp_path / "b.toml").write_text("[sweep.encoder]\nomega = [0.4, 1]")  # 0.4 is the default
@@ -57,7 +65,8 @@ def test_a_trial_that_combined_studies_share_counts_once(tmp_path):
 def test_shipped_studies_have_one_budget_and_a_row_for_each_reported_figure(path):
     study = read_study(path)
     trials = trials_of(study, path, None, {})
-    assert {(trial.settings.encoder.steps, trial.settings.encoder.pair_share) for trial in trials} == {(10_000, 0.1)}
+    steps = {"dsprites-grid": 6000, "hardening": 4000}.get(path.stem, 10_000)
+    assert {(trial.settings.encoder.steps, trial.settings.encoder.pair_share) for trial in trials} == {(steps, 0.1)}
     assert study.reported.keys() <= {trial.row for trial in trials} and len(trials) > 1
 
 

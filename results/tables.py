@@ -244,10 +244,27 @@ def variants() -> str:
     return markdown(["Mean ± standard deviation", "DCI", "MIG", "MIG reported, Tables 4 and 5"], rows)
 
 
+def ablation() -> str:
+    found = pd.read_csv(RESULTS / "studies/hardening/results.csv", index_col="row")
+    titles = {"clean": "Clean", "corruptions": "15 corruptions", "linf": "Noise", "sticker": "Sticker"}
+    rows = [[name.capitalize(), *map(percent, values)] for name, values in found[list(titles)].iterrows()]
+    return markdown(["Accuracy in %", *titles.values()], rows)
+
+
+def dsprites() -> str:
+    found = pd.read_csv(RESULTS / "studies/dsprites-grid/results.csv", index_col="row")
+    rows = [
+        [f"`{name}`", *(f"{value:.3f}" for value in values), *reported("dsprites-grid", name)]
+        for name, values in found[["dci", "sap", "mig"]].iterrows()
+    ]
+    return markdown(["", "DCI", "SAP", "MIG", "DCI reported", "SAP reported", "MIG reported"], rows)
+
+
 TABLES: dict[str, Callable[[], str]] = {
     **{folder: partial(every_threat, folder) for folder in ("studio", "street", "gtsrb")},
     **{f"{folder}/certified": partial(certified, folder) for folder in ("studio", "street", "gtsrb")},
-    **{table.__name__: table for table in (headline, protocols, road, rejection, seeds, steady, variants)},
+    **{table.__name__: table for table in (headline, protocols, road, rejection)},
+    **{table.__name__: table for table in (seeds, steady, variants, ablation, dsprites)},
 }
 
 

@@ -25,6 +25,8 @@ stage attack --suite all
 publish "results/$name"
 if [[ $name == studio ]]; then
   cp -R "$run/models" results/studio
+  stage attack --only pgd_transfer,pgd_main,linf_worst
+  publish results/studio/protocols
   stage attack --suite road --limit 48
   publish results/studio/road
 fi

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from robustsign.classifiers.networks.cnn import WORKING_SIZE, plain_cnn
+from robustsign.classifiers.networks.grading import graded_scores
 from robustsign.classifiers.networks.layers import Normalise
 
 _GATED_SIDE = 32
-_SHARPNESS = 8  # of a stepped latent's vote
+_SHARPNESS, _SLOPED_SHARPNESS = 8, 0.5  # of a stepped latent's vote
 
 
 class Encoder(nn.Module):
@@ -66,8 +67,17 @@ class SteppedEncoder(Encoder):
         return self.layers(self.normalise(images) - self.mean_image)
 
     def forward(self, images: Tensor, sharpness: float = _SHARPNESS) -> Tensor:
+        return self._latents(self.features(images), sharpness)
+
+    def graded(self, head: nn.Module, images: Tensor) -> Tensor:
+        """The head's answers, by scores that follow the smoothed steps."""
+        features = self.features(images)
+        stepped, sloped = self._latents(features, _SHARPNESS), self._latents(features, _SLOPED_SHARPNESS)
+        return graded_scores(head(stepped), head(sloped))
+
+    def _latents(self, features: Tensor, sharpness: float) -> Tensor:
         # Not unflatten, whose export to ONNX fixes the batch size.
-        votes = self.votes(self.features(images)).view(-1, *self.levels.shape)
+        votes = self.votes(features).view(-1, *self.levels.shape)
         return ((sharpness * votes).softmax(2) * self.levels).sum(2)
 
 
@@ -79,7 +89,7 @@ class Sloped(nn.Module):
         self.encoder = encoder
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.encoder(images, sharpness=0.5)
+        return self.encoder(images, sharpness=_SLOPED_SHARPNESS)
 
 
 class HardenedEncoder(nn.Module):

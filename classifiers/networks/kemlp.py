@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robustsign.classifiers.networks.cnn import WORKING_SIZE
+from robustsign.classifiers.networks.grading import graded_scores
 from robustsign.classifiers.networks.layers import Centre, conv_block, pooled
 
 _ERROR_COST = 20  # how much worse a rule's harmful error is than its harmless one
@@ -167,9 +168,7 @@ class Kemlp(nn.Module):
         """The answers of the hard votes, with a lead that shrinks as the soft votes turn against them."""
         images = pooled(images, WORKING_SIZE)
         main, sensed = self.main(images), self.sensors(images)
-        answers, soft = self._by_hard_votes(main, sensed).argmax(1, keepdim=True), self._by_soft_votes(main, sensed)
-        rival = soft.scatter(1, answers, -torch.inf).amax(1, keepdim=True)
-        return soft.scatter(1, answers, rival + functional.softplus(soft.gather(1, answers) - rival) + _TIE_BREAK)
+        return graded_scores(self._by_hard_votes(main, sensed), self._by_soft_votes(main, sensed))
 
     def _by_hard_votes(self, main: Tensor, sensed: Tensor) -> Tensor:
         vote = (main == main.amax(1, keepdim=True)).float()

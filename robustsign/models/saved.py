@@ -1,6 +1,7 @@
 """Our own models as folders: model.json says what to build, weights.safetensors fills it."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -106,7 +107,8 @@ def open_saved(folder: Path, device: torch.device) -> Model:
         )
     elif isinstance(network, TwoStage) and isinstance(network.trunk, SteppedEncoder):
         sloped = TwoStage(Sloped(network.trunk), network.head)
-        target = Target(network, size, (sloped, network), faithful=False, twin=network)
+        graded = partial(network.trunk.graded, network.head)
+        target = Target(network, size, (sloped, network), faithful=False, twin=network, graded=graded)
     else:
         target = Target(network, size, (network,), twin=network)
     return Model(

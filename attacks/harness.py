@@ -11,7 +11,7 @@ from torch import Tensor
 from robustsign.attacks.goals import ANY_WRONG, Goal
 from robustsign.attacks.pixels import round_to_8_bits, to_bytes, to_levels
 from robustsign.attacks.randomness import Generators, generators
-from robustsign.attacks.target import Target, decide
+from robustsign.attacks.target import Target, decide, is_near_tie
 
 
 @dataclass
@@ -22,6 +22,15 @@ class Outcome:
     predicted: int  # the answer that met the goal, or else the answer on the clean image
     details: dict[str, Any] = field(default_factory=dict)  # such as the attack that won
     example: np.ndarray | None = None  # the H×W×3 bytes that fooled the model
+
+
+def measured_outcomes(scores: Tensor, labels: Sequence[int]) -> list[Outcome]:
+    """Grade the scores of images that no attacker chose."""
+    answers, near_ties = torch.stack([decide(scores), is_near_tie(scores)]).tolist()
+    return [
+        Outcome(answer == label, answer, {"near_tie": True} if near_tie else {})
+        for answer, label, near_tie in zip(answers, labels, near_ties, strict=True)
+    ]
 
 
 class Budget(Protocol):
@@ -72,6 +81,8 @@ class Batch:
     seed: int = 0
     regions: Tensor | None = None  # N×H×W: where a sticker may lie
     surroundings: Tensor | None = None  # the images with an even margin of their photos around them
+    approach_ids: Sequence[int] | None = None  # under a decision rule: a number that the frames of an approach share
+    photo_size: tuple[int, int] | None = None  # of a detector's frame as the camera took it
 
     def take(self, rows: Tensor) -> "Batch":
         """These rows, without their ids: looking those up would make a GPU wait."""

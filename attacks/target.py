@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 Scorer = Callable[[Tensor], Tensor]  # N×3×H×W floats in 0..1 to N×classes
 NO_ANSWER = -1
+_LARGEST_ROUNDING_LOSS = 0.25  # of the sum of probabilities
+_TIE_SHARE = 0.01  # of the largest logit. Half precision rounds to a twentieth of that
+_WIDEST_TIE = 0.2  # in logits
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +47,12 @@ def decide(scores: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def decide_all(targets: Iterable[Target], images: Tensor) -> list[Tensor]:
-    """Each target's answers. A shared trunk runs once."""
+def scores_of_all(targets: Iterable[Target], images: Tensor) -> list[Tensor]:
+    """Each target's scores. A shared trunk runs once."""
     stages = [split_stages(target.judge) for target in targets]
     trunks = {id(trunk): trunk for trunk, _ in stages}
     features = {key: trunk(images) for key, trunk in trunks.items()}
-    return [decide(head(features[id(trunk)])) for trunk, head in stages]
+    return [head(features[id(trunk)]) for trunk, head in stages]
 
 
 def own_score(scores: Tensor, labels: Tensor) -> Tensor:
@@ -67,7 +70,29 @@ def margin(scores: Tensor, labels: Tensor) -> Tensor:
     return own_score(scores, labels) - rival_scores(scores, labels).amax(1)
 
 
+def are_probabilities(scores: Tensor) -> Tensor:
+    """Return an N×1 mask of the rows that are probabilities.
+
+    A quantised model rounds each one by up to 1/256, so their sum can miss 1 by that much for every class.
+    """
+    tolerance = min(0.01 + scores.shape[1] / 256, _LARGEST_ROUNDING_LOSS)
+    are_shares = ((scores >= 0) & (scores <= 1 + 1e-3)).all(1, keepdim=True)
+    return are_shares & ((scores.sum(1, keepdim=True) - 1).abs() < tolerance)
+
+
 def as_logits(scores: Tensor) -> Tensor:
     """Take the logarithm of probabilities, whose differences vanish next to 1."""
-    probabilities = (scores.amin(1, keepdim=True) >= 0) & ((scores.sum(1, keepdim=True) - 1).abs() < 1e-3)
-    return torch.where(probabilities, scores.clamp(min=1e-37).log(), scores)
+    return torch.where(are_probabilities(scores), scores.clamp(min=1e-37).log(), scores)
+
+
+def as_probabilities(scores: Tensor) -> Tensor:
+    """Apply a softmax, except to rows that are probabilities already."""
+    return torch.where(are_probabilities(scores), scores, scores.softmax(1))
+
+
+def is_near_tie(scores: Tensor) -> Tensor:
+    """Return whether the two best classes are so close that rounding, as in half precision, could swap them."""
+    logits = as_logits(scores)
+    best, second = logits.topk(2, 1).values.T
+    largest = logits.nan_to_num(0, 0, 0).abs().amax(1)
+    return best - second < (_TIE_SHARE * largest).clamp(max=_WIDEST_TIE)

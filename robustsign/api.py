@@ -1,7 +1,7 @@
 """The public Python interface. docs/python.md describes it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,17 @@ from robustsign.attacks.corruptions import engine
 from robustsign.attacks.corruptions.tables import TABLES
 from robustsign.config.attack import AttackSettings
 from robustsign.config.data import DataSettings
-from robustsign.config.loading import load_settings, validated
+from robustsign.config.loading import flags_in, load_settings, validated
 from robustsign.config.model import ModelSettings
 from robustsign.config.section import Section
 from robustsign.core.devices import choose_device
-from robustsign.core.errors import InputError, unknown
+from robustsign.core.errors import EXITED_EARLY, InputError, RunError, unknown
 from robustsign.data.arrays import from_arrays
 from robustsign.data.dataset import Dataset
 from robustsign.data.loading import open_dataset
 from robustsign.evaluation.evaluate import Evaluation
 from robustsign.evaluation.foresight import for_testing
+from robustsign.evaluation.idle_flags import refuse_idle_flags
 from robustsign.evaluation.sequential import for_verifying
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Model
@@ -33,6 +34,7 @@ from robustsign.results.approaches import results_table
 from robustsign.results.files import save_results
 from robustsign.results.results import Results
 from robustsign.results.verdicts import Verdict, judge, overall
+from robustsign.threats.threat import Request
 
 
 class SavableResults(Results):
@@ -59,6 +61,15 @@ class SavableResults(Results):
 ModelSource = Model | str | Path | Callable[..., Any]
 
 
+@contextmanager
+def _exit_as_error() -> Iterator[None]:
+    """A sys.exit() in a model or a threat would end the caller's program as if all had passed."""
+    try:
+        yield
+    except SystemExit as error:
+        raise RunError(EXITED_EARLY) from error
+
+
 def load_dataset(
     path: str | Path, *, crop: str = "none", skip_bad: bool = False, variant: str | None = None
 ) -> Dataset:
@@ -67,6 +78,7 @@ def load_dataset(
     return open_dataset(path, settings.crop, settings.skip_bad, settings.variant)
 
 
+@_exit_as_error()
 def load_model(
     path: str | Path | Callable[..., Any],
     *,
@@ -115,6 +127,7 @@ def verify(
     return _tested(model, data, True, require=require, **options)
 
 
+@_exit_as_error()
 def _tested(
     model: Any, data: Any, verifying: bool, config: str | Path | None = None, trust: bool = False, **options: Any
 ) -> SavableResults:
@@ -146,6 +159,9 @@ def _tested(
         models = [opened(source) for source in sources]
     helper = opener.open(settings.attack.surrogate) if settings.attack.surrogate else None
     evaluation = Evaluation(models, dataset, settings, helper, objects, only_required=verifying)
+    # A program often gives one set of options to calls with different threats, so any threat may use them.
+    possible = evaluation.catalogue.suiting(Request(settings.attack, dataset=dataset))
+    refuse_idle_flags(flags_in(overrides), settings.attack, evaluation.threats, possible, models)
     with closing(OutcomeStore()) as store:
         return SavableResults(**vars(evaluation.run(store, until_decided=verifying)))
 

@@ -12,9 +12,11 @@ from torch.nn import functional
 from robustsign.attacks.approaches.harness import ApproachTrial
 from robustsign.attacks.ascent import input_gradient
 from robustsign.attacks.differences import note_wrong_gradients
+from robustsign.attacks.goals import ReadAs
 from robustsign.attacks.pixels import round_to_8_bits
 from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.road.signs import regions_or_whole, sign_boxes
+from robustsign.attacks.stickers.painting import best_sketches
 from robustsign.attacks.stickers.scanner import Scanner, chunk_length
 from robustsign.attacks.stickers.search import placements, plain_patch
 from robustsign.attacks.stickers.thinning import coarse_to_fine, lowest_apart
@@ -23,6 +25,7 @@ from robustsign.attacks.validity import Check
 
 STEPS, _STEP_SIZE, _MOMENTUM = 30, 0.05, 0.5
 _JUDGED_EVERY = 10  # steps
+_SKETCHED_FRAMES = 3
 _CHECKED_ONE_IN, _DENSER = 4, 4  # of the survivors of a thinned search, and how many times its positions they get
 
 CHECKS = (
@@ -74,7 +77,7 @@ class StickerSearch:
             self.approach.note(closest={"place": int(distances.argmin()), "kept": self._kept})
 
     def craft(self, patches: Mapping[str, Tensor], starts: int, restarts: int) -> None:
-        """Takes over the plain sticker. Then optimises the pattern where that, or a grey one, came nearest."""
+        """Takes over the plain sticker. Then optimises the pattern where that came nearest, and at other places."""
         if not (plain := self.frames[0].outcomes[0].details.get("closest")):
             return  # it fits nowhere
         if plain["kept"]:
@@ -82,9 +85,8 @@ class StickerSearch:
             self._submit(place, patches[fill], fill)
         if not self.approach.stands:
             return
-        grey = self._scan({"grey": plain_patch((128,) * 3, self.side)}, self.most_positions)
-        places = sorted({*lowest_apart(self.positions, grey, starts, self.side // 2).tolist(), plain["place"]})
         surrogates, has_gradient = [repaired_surrogates(frame)[0] for frame in self.frames], False
+        places = sorted({*self._promising_places([own[0] for own in surrogates], starts), plain["place"]})
         for restart, version in product(range(restarts), range(max(map(len, surrogates)))):
             shape = len(places), 3, self.side, self.side
             patterns = torch.from_numpy(self.rng.random(shape)) if restart else torch.full(shape, 0.5)
@@ -94,6 +96,22 @@ class StickerSearch:
             self.approach.note(no_gradient=not has_gradient)
             for frame, own in zip(self.frames, surrogates, strict=True):
                 note_wrong_gradients(frame, own)
+
+    def _promising_places(self, scorers: Sequence[Scorer], count: int) -> list[int]:
+        """Return where a grey square does most harm or, for a wanted class, where that can be painted."""
+        grey = plain_patch((128,) * 3, self.side)
+        if not isinstance(self.approach.goal, ReadAs):
+            distances = self._scan({"grey": grey}, self.most_positions)
+            return lowest_apart(self.positions, distances, count, self.side // 2).tolist()
+        frames = torch.linspace(0, len(self.frames) - 1, _SKETCHED_FRAMES).round().long().unique().tolist()
+
+        def mean_margins(positions: Tensor, patterns: Tensor) -> Tensor:
+            places = self._places(positions).tolist()
+            scores = torch.stack([scorers[frame](self._drawn(frame, places, patterns)) for frame in frames], 1)
+            return self.approach.margins(scores).mean(1)
+
+        sketches = best_sketches(mean_margins, self.positions, grey.to(self.frames[0].batch.images), count)
+        return self._places(torch.tensor([sketch.corner for sketch in sketches])).tolist()
 
     def _scan(self, patches: Mapping[str, Tensor], budget: int | None) -> Tensor:
         distances = torch.full((len(self.positions),), torch.inf)

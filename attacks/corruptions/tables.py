@@ -1,8 +1,10 @@
 """The constants of each corruption, one row per severity, as arguments of its function.
 
 `cifar` is CIFAR-10-C's table as KEMLP extends it. `imagenet` is that of the imagecorruptions library. Both state
-lengths in pixels. `sign` is `cifar` with its lengths in 32nds of the image's height and width.
+lengths in pixels. `sign` and `frame` are `cifar` with its lengths in the cells of a crop's or a frame's grid.
 """
+
+from robustsign.attacks.grid import crop_grid, frame_grid
 
 Table = dict[str, list[tuple[float, ...]]]
 
@@ -65,14 +67,16 @@ _IMAGENET: Table = {
     "jpeg_compression": _each(25, 18, 15, 10, 7),
 }
 
-TABLES = {"cifar": _CIFAR, "imagenet": _IMAGENET, "sign": _CIFAR}
+TABLES = {"cifar": _CIFAR, "imagenet": _IMAGENET, "sign": _CIFAR, "frame": _CIFAR}
 MADE_FOR = {"cifar": 32, "imagenet": 224}  # the side in pixels, for the tables that count in pixels
 NAMES = tuple(_CIFAR)
 
 
-def grid_of(table: str, size: tuple[int, int]) -> tuple[int, int]:
+def grid_of(table: str, size: tuple[int, int], photo_size: tuple[int, int] | None = None) -> tuple[int, int]:
     """How many of the table's units of length an image is high and wide."""
-    return (MADE_FOR["cifar"], MADE_FOR["cifar"]) if table == "sign" else size
+    if table == "frame":
+        return frame_grid(size, photo_size or size)
+    return crop_grid(size) if table == "sign" else size
 
 
 def headline_severity(name: str, table: str) -> int:

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 LEAST_OVERLAP = 0.5  # the intersection over union at which a box is on a sign
+GRADING_REVISION = 2  # raise it when `Signs` grades otherwise, so that runs are not compared across the change
 _MOST_CANDIDATES = 3000
+_NEAR_TIE = 0.02  # as a share of a score
 
 
 class Detections(NamedTuple):
@@ -55,25 +57,51 @@ class Signs:
 
         return box_iou(boxes, self.boxes) if self.are_placed else boxes.new_ones(len(boxes), len(self.boxes))
 
-    def read(self, found: Detections, missed: int) -> tuple[list[int], list[int]]:
-        """Each sign's answer, and the rows of the false alarms: boxes that did not find a sign with its class.
+    def answers(self, found: Detections, missed: int) -> list[int]:
+        """Return the class of the best box on each sign, or `missed`. A box answers for one sign at most."""
+        labels = self.labels.tolist()
+        answers = [missed] * len(labels)
+        for overlaps, output in zip(self.overlaps(found.boxes).tolist(), found.classes.tolist(), strict=True):
+            # Of several signs under one box, it takes one of its own class first.
+            candidates = [
+                (labels[sign] == output, overlap, sign)
+                for sign, overlap in enumerate(overlaps)
+                if overlap >= LEAST_OVERLAP and answers[sign] == missed
+            ]
+            if candidates:
+                answers[max(candidates)[-1]] = output
+        return answers
 
-        As in COCO's evaluation, each box in turn takes the free sign of its class that it overlaps most. A sign that
-        is left is misread as the best other box on it, or else has the answer `missed`.
+    def near_ties(self, found: Detections, least_score: float, missed: int) -> list[int]:
+        """Return the signs whose answer a slight change of the scores would alter. `found` has low scores too."""
+        scores = found.scores
+        surely_kept = found.only(scores >= least_score * (1 + _NEAR_TIE))
+        maybe_kept = found.only(scores >= least_score * (1 - _NEAR_TIE))
+        without, with_all = self.answers(surely_kept, missed), self.answers(maybe_kept, missed)
+        ties = []
+        for sign, is_on_sign in enumerate((self.overlaps(maybe_kept.boxes) >= LEAST_OVERLAP).T):
+            on_sign = maybe_kept.only(is_on_sign)
+            leading = on_sign.classes[on_sign.scores >= on_sign.scores[:1] * (1 - _NEAR_TIE)]
+            if without[sign] != with_all[sign] or len(leading.unique()) > 1:
+                ties.append(sign)
+        return ties
+
+    def false_alarms(self, found: Detections) -> list[int]:
+        """Return the rows of the boxes that found no sign of their class.
+
+        As in COCO's evaluation, each box in turn takes the free sign of its class that it overlaps most.
         """
-        overlaps, classes, labels = self.overlaps(found.boxes).tolist(), found.classes.tolist(), self.labels.tolist()
-        answers, false_alarms = [missed] * len(labels), []
-        for row, (own, output) in enumerate(zip(overlaps, classes, strict=True)):
-            free = [sign for sign, label in enumerate(labels) if label == output and answers[sign] == missed]
-            if free and own[nearest := max(free, key=own.__getitem__)] >= LEAST_OVERLAP:
-                answers[nearest] = output
+        labels = self.labels.tolist()
+        free, rows = set(range(len(labels))), []
+        for row, (overlaps, output) in enumerate(
+            zip(self.overlaps(found.boxes).tolist(), found.classes.tolist(), strict=True)
+        ):
+            candidates = [sign for sign in sorted(free) if labels[sign] == output and overlaps[sign] >= LEAST_OVERLAP]
+            if candidates:
+                free.remove(max(candidates, key=overlaps.__getitem__))
             else:
-                false_alarms.append(row)
-        for row in false_alarms:
-            for sign, overlap in enumerate(overlaps[row]):
-                if overlap >= LEAST_OVERLAP and answers[sign] == missed:
-                    answers[sign] = classes[row]
-        return answers, false_alarms
+                rows.append(row)
+        return rows
 
 
 def whole_pixels(box: Tensor, size: tuple[int, int]) -> tuple[slice, slice]:

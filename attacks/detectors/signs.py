@@ -109,7 +109,7 @@ class SignInFrame:
         detector, rows = self.detector, []
         for frame, candidates in self._proposed(images, detector.network.judge):
             scores = self._scores(frame, candidates, smooth=False)
-            answer = self.signs.read(detector.decided(frame, candidates), detector.classes)[0][self.index]
+            answer = self.signs.answers(detector.decided(frame, candidates), detector.classes)[self.index]
             if decide(scores[None]) != answer:
                 scores = scores.nan_to_num(log(_FLOOR))
                 scores[answer] = scores.max() + 1e-3

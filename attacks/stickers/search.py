@@ -1,6 +1,7 @@
 """Square stickers: a search over positions, exhaustive or within a budget, and ROA (Wu, Tong and Vorobeychik, 2020)."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -16,6 +17,8 @@ from robustsign.attacks.harness import Trial
 from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.randomness import draw
 from robustsign.attacks.repair import repaired_surrogates
+from robustsign.attacks.stickers.boxes import paste
+from robustsign.attacks.stickers.painting import best_sketches
 from robustsign.attacks.stickers.scan import Scan
 from robustsign.attacks.stickers.scanner import LATTICE, Scanner
 from robustsign.attacks.stickers.thinning import lowest_apart
@@ -24,6 +27,8 @@ from robustsign.attacks.validity import Check
 
 _LATTICE_TURNS = torch.tensor([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]])  # Bayer's order
 ROA_STEPS = [0.05 * 255] * 30
+AIMED_STEPS = ascent.decaying(96, 3, 40)  # in grey levels
+_MOMENTUM = 0.5
 _DENSER = 4  # times the budget, for the near misses and a sample of the other survivors
 _NEAR_MISS = 0.2  # of the clean margin
 _CHECKED_ONE_IN = 8
@@ -187,6 +192,39 @@ def optimised(
             has_gradient[box.rows[progress.had_gradient]] = True
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
     note_wrong_gradients(trial, surrogates)
+
+
+def aimed(trial: Trial, side: int, positions: int, restarts: int) -> None:
+    """Sketch the wanted class at places all over the image, then finish the most promising sketches."""
+    surrogates, grey = repaired_surrogates(trial)[0], plain_patch((128,) * 3, side)
+    scan, _ = _scan(trial, {"grey": grey}, None)
+    has_gradient = torch.zeros_like(trial.standing)
+    for surrogate in surrogates:
+        sketches = [
+            (row, sketch)
+            for row, corners in scan.corners.items()
+            if scan.stands(row) and len(corners)
+            for sketch in best_sketches(
+                partial(_distances, trial, surrogate, row), corners, grey.to(scan.device), positions + 1
+            )
+        ]
+        for restart in range(restarts):
+            if not (sketches := [(row, sketch) for row, sketch in sketches if scan.stands(row)]):
+                break
+            box = _sticker_box(trial, [(row, sketch.corner) for row, sketch in sketches], side, f"sticker {restart}")
+            if not restart:
+                patterns = torch.stack([sketch.pattern for _, sketch in sketches])
+                box.start = to_levels(paste(trial.batch.images[box.rows], patterns, box.details["position"]))
+            progress = Ascent("sticker_optimized", ascent.log_odds, AIMED_STEPS, _MOMENTUM).run(trial, surrogate, box)
+            has_gradient[box.rows[progress.had_gradient]] = True
+    trial.note(trial.survivors(~has_gradient), no_gradient=True)
+    note_wrong_gradients(trial, surrogates)
+
+
+def _distances(trial: Trial, scorer: Scorer, row: int, corners: Tensor, patterns: Tensor) -> Tensor:
+    images = paste(trial.batch.images[row], patterns, corners.to(patterns.device))
+    labels = trial.batch.labels[row].expand(len(images))
+    return -ascent.log_odds(trial.goal, as_logits(scorer(images)), labels, labels)
 
 
 def best_apart(corners: Tensor, margins: Tensor, count: int, side: int) -> list[list[int]]:

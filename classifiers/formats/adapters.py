@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from robustsign.attacks.noise.square import as_logits
 from robustsign.attacks.pixels import round_to_8_bits
+from robustsign.attacks.target import as_logits
 from robustsign.classifiers.formats.errors import ModelError, first_line
 from robustsign.classifiers.formats.outputs import choose_output, possible_scores, two_classes
 from robustsign.classifiers.formats.precision import use_full_precision

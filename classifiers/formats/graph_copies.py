@@ -11,8 +11,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
-from robustsign.attacks.noise.square import as_logits
-from robustsign.attacks.target import Target
+from robustsign.attacks.target import Target, as_logits
 from robustsign.classifiers.formats.adapters import Adapted, agreement, relative_error
 from robustsign.classifiers.formats.errors import ModelError, first_line
 from robustsign.classifiers.formats.supplied import Supplied

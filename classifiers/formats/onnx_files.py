@@ -26,7 +26,7 @@ from robustsign.classifiers.formats.preprocessing import Integers
 
 _CPU = torch.device("cpu")
 EXPORT_KEY = "robustsign"  # the metadata in which our own exports describe themselves
-EXPORTED_FACTS = ("classes", "class_ids", "crop", "trained_on", "trained_images", "exposure")
+EXPORTED_FACTS = ("classes", "class_ids", "crop", "trained_on", "trained_images", "cut_by_looks", "exposure")
 _NAME_KEYS = ("names", "classes", "class_names", "labels", "id2label")
 _INPUT_TYPES = {"float": "float32", "float16": "float16", "double": "float64", "uint8": "uint8", "int8": "int8"}
 _NARROW_TYPES = {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.INT8, TensorProto.UINT8}

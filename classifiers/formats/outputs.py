@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robustsign.attacks.noise.square import as_logits
+from robustsign.attacks.target import as_logits
 from robustsign.classifiers.formats.errors import ModelError
 
 DEFAULT_OUTPUT = "default"  # the output named logits, or else the first that could be scores

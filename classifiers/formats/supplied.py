@@ -39,6 +39,11 @@ class Supplied:
         """For one file, what sha256sum prints."""
         return hash_files(self.files) if self.files else None
 
+    def file_facts(self) -> dict[str, Any]:
+        """Return the entries of its card that say where it came from. Several files each get their own hash."""
+        files = [{"name": file.name, "sha256": hash_files([file])} for file in self.files if len(self.files) > 1]
+        return {"format": self.format, "sha256": self.sha256} | ({"files": files} if files else {})
+
     def target(self, judge: Adapted, probe: Tensor) -> Target:
         """`judge` runs `network`. This is a black box; formats add the gradients that they can."""
         return Target(judge, (probe.shape[2], probe.shape[3]))

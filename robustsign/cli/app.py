@@ -11,14 +11,16 @@ import typer
 
 from robustsign import __version__
 from robustsign.cli import flags
-from robustsign.cli.failures import exit_status_of
+from robustsign.cli.command_line import Commands
+from robustsign.cli.failures import exit_status_of, fail_on_sudden_exit
 from robustsign.core.allocator import collect_garbage_seldom, keep_freed_memory
+from robustsign.core.errors import InputError
 from robustsign.results.withdrawal import withdraw_verdict
 
 if TYPE_CHECKING:
     from robustsign.cli.context import Context
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(cls=Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 Command = Callable[..., int | None]
 Models = Annotated[
     list[str] | None,
@@ -35,16 +37,17 @@ def command(*groups: list[flags.Option]) -> Callable[[Command], Command]:
     shared = [flag for group in (*groups, flags.COMMON) for flag in group]
 
     def register(function: Command) -> Command:
-        def invoke(**arguments: Any) -> None:
+        def invoke(parsed: typer.Context, **arguments: Any) -> None:
             def work() -> int | None:
                 from robustsign.cli.context import Context
 
                 given = {flag: arguments.pop(flag.parameter) for flag in shared}
-                return function(Context(given), **arguments)
+                return function(Context(given, parsed.obj), **arguments)
 
             raise typer.Exit(exit_status_of(work))
 
-        own = list(inspect.signature(function).parameters.values())[1:]
+        first = inspect.signature(invoke).parameters["parsed"]
+        own = [first, *list(inspect.signature(function).parameters.values())[1:]]
         added = [
             inspect.Parameter(
                 flag.parameter, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag.annotation()
@@ -158,15 +161,22 @@ def report(
     context: "Context",
     runs: Annotated[list[Path] | None, typer.Argument(help="One run folder, or an old and a new one.")] = None,
     fail_if_worse: Annotated[
-        bool, typer.Option("--fail-if-worse", help="Exit 1 if a figure of the new run is clearly worse.")
+        bool,
+        typer.Option(
+            "--fail-if-worse",
+            help="Exit 0 only if a loss beyond the margin is ruled out, 1 if anything is clearly worse, and else 3.",
+        ),
     ] = False,
+    margin: Annotated[
+        str | None, typer.Option(metavar="SHARE", help="The loss that --fail-if-worse tolerates (default: 0.02).")
+    ] = None,
 ) -> int:
     """Rebuild the report from stored results, or compare two runs."""
     folders = runs or [context.run.folder]
     withdraw_verdict(folders[-1], replaces_results=False)
     from robustsign.cli import reporting
 
-    return reporting.report(context, folders, fail_if_worse)
+    return reporting.report(context, folders, fail_if_worse, margin)
 
 
 @command([flag for flag in flags.DATA if flag.name != "--data"])
@@ -199,6 +209,8 @@ def export(
     """Write our models and torch models as ONNX, or any ONNX model within PatchCleanser."""
     from robustsign.cli import using
 
+    if output and output_option and output != output_option:
+        raise InputError(f"Name one file to write, not both {output} and {output_option}.")
     using.export(context, models or [], output or output_option)
 
 
@@ -252,6 +264,7 @@ def selftest(context: "Context") -> int:
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every console has ≤
+    fail_on_sudden_exit()
     keep_freed_memory()
     collect_garbage_seldom()
     app(prog_name="robustsign")

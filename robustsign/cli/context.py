@@ -1,6 +1,7 @@
 """What a command works with: its settings, its run folder, its data and its models."""
 
 import logging
+import shlex
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 
 class Context:
-    def __init__(self, given: Mapping[Option, Any]) -> None:
+    def __init__(self, given: Mapping[Option, Any], words: Sequence[str]) -> None:
+        self.command = shlex.join(["robustsign", *words])
         others = {flag.name: value for flag, value in given.items() if flag.setting is None}
         show_log(logging.WARNING if others["--quiet"] else logging.INFO)
         self.config: Path | None = others["--config"]

@@ -1,8 +1,12 @@
 """The `data` command."""
 
 from collections.abc import Sequence
+from itertools import chain, count
+from pathlib import Path
 
 import numpy as np
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from robustsign.cli.context import Context
 from robustsign.cli.terminal import print_table, say
@@ -10,7 +14,9 @@ from robustsign.core import storage
 from robustsign.core.errors import some
 from robustsign.data.dataset import NO_GROUP, SPLITS, Dataset
 from robustsign.data.loading import open_dataset
-from robustsign.data.sheets import contact_sheet, png
+from robustsign.data.sheets import contact_sheet
+
+_SHEET_MARK = "robustsign data"
 
 
 def describe_data(context: Context, path: str) -> None:
@@ -40,13 +46,24 @@ def describe_data(context: Context, path: str) -> None:
     if dataset.bad_files:
         say("Other commands stop at a damaged or missing image unless they are given --skip-bad.")
     with context.run.locked():
-        sheet = context.run.folder / "contact-sheet.png"
-        storage.write_bytes(sheet, png(np.asarray(contact_sheet(dataset))))
+        sheet = _write_sheet(contact_sheet(dataset), context.run.folder)
     say(f"Contact sheet: {sheet}")
 
 
+def _write_sheet(sheet: Image.Image, folder: Path) -> Path:
+    """Replace only a sheet that this command wrote. Beside any other file, it gets a numbered name."""
+    names = chain(["contact-sheet.png"], (f"contact-sheet-{number}.png" for number in count(2)))
+    paths = (folder / name for name in names)
+    path = next(path for path in paths if not path.exists() or _SHEET_MARK.encode() in path.read_bytes()[:200])
+    notes = PngInfo()
+    notes.add_text("Software", _SHEET_MARK)
+    with storage.atomically(path) as partial:
+        sheet.save(partial, "PNG", pnginfo=notes, compress_level=1)
+    return path
+
+
 def _grouping(dataset: Dataset, indices: np.ndarray) -> str:
-    count = len(np.unique(dataset.groups_or_singles()[indices]))
+    groups = len(np.unique(dataset.groups_or_singles()[indices]))
     if dataset.grouped_by_frame:
-        return f"cut from {count} frames"
-    return "groups unknown" if NO_GROUP in dataset.groups[indices] else f"{count} groups"
+        return f"cut from {groups} frames"
+    return "groups unknown" if NO_GROUP in dataset.groups[indices] else f"{groups} groups"

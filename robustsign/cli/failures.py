@@ -2,11 +2,13 @@
 
 import errno
 import os
-import sys
+import traceback
 from collections.abc import Callable
+from typing import NoReturn
 
 from robustsign.classifiers.formats.errors import ModelError, first_line
-from robustsign.core.errors import InputError, RunError
+from robustsign.core.errors import EXITED_EARLY, InputError, RunError
+from robustsign.core.progress import console
 
 BAD_INPUT, OTHER_FAILURE = 2, 4
 _RESUME = "then repeat the command: finished work is kept."
@@ -15,11 +17,24 @@ _RESUME = "then repeat the command: finished work is kept."
 def exit_status_of(work: Callable[[], int | None]) -> int:
     try:
         return work() or 0
-    except (Exception, KeyboardInterrupt) as error:
+    except BaseException as error:  # also a sys.exit() in a user's code, which would pass for a verdict
         if os.environ.get("ROBUSTSIGN_DEBUG"):
-            raise
-        print(f"Error: {_explained(error)}", file=sys.stderr)
+            traceback.print_exc()
+        console.print(f"Error: {_explained(error)}", markup=False, emoji=False)
         return BAD_INPUT if isinstance(error, InputError | ModelError) else OTHER_FAILURE
+
+
+def fail_on_sudden_exit() -> None:
+    """Make os._exit, which no handler sees, end this process with a failure whatever status it is given."""
+    really_exit, this_process = os._exit, os.getpid()
+
+    def exit_as_failure(status: int) -> NoReturn:
+        if os.getpid() != this_process:  # a forked worker ends this way when all is well
+            really_exit(status)
+        console.print(f"Error: {EXITED_EARLY}")
+        really_exit(OTHER_FAILURE)
+
+    os._exit = exit_as_failure
 
 
 def _explained(error: BaseException) -> str:
@@ -27,6 +42,8 @@ def _explained(error: BaseException) -> str:
         return str(error)
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted. Repeat the command to resume."
+    if isinstance(error, SystemExit):
+        return EXITED_EARLY
     code = getattr(error, "sqlite_errorname", "")
     if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         return f"Another program has locked the run's outcomes.sqlite. Close it, {_RESUME}"

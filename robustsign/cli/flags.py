@@ -71,8 +71,9 @@ ATTACK = [
 ]
 CLUSTER = options("Cluster", "attack", ["scheduler"])
 REQUIRE = options("Requirements", "attack", ["require", "frames_per_sign"])
-# verify chooses the threats, the severities and the classes itself.
+# verify chooses the threats, the severities, the classes and the samples itself.
 VERIFY = [flag for flag in ATTACK if flag.name not in ("--only", "--severity", "--class")]
+VERIFY = [flag for flag in VERIFY if not flag.name.endswith("-images")]
 HARDEN = options("Hardening", "harden")
 # harden compares before and after on all classes, and gives no verdict.
 HARDEN += [flag for flag in ATTACK if flag.name not in ("--require", "--class", "--surrogate")]

@@ -2,9 +2,9 @@
 
 import logging
 import shlex
-import sys
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -12,13 +12,16 @@ from google.protobuf.message import DecodeError
 
 from robustsign.classifiers.formats.onnx_files import exported_facts
 from robustsign.cli.context import Context
+from robustsign.cli.reporting import print_gate
 from robustsign.cli.terminal import print_table, say
+from robustsign.config.loading import flags_in
 from robustsign.config.settings import Settings
 from robustsign.core import storage
 from robustsign.core.errors import InputError
 from robustsign.data.dataset import Dataset
 from robustsign.evaluation.evaluate import Evaluation
 from robustsign.evaluation.hardening import RECIPE_KEY, Hardening, threats_to_train_on
+from robustsign.evaluation.idle_flags import refuse_idle_flags
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.export import refuse_overwriting
 from robustsign.models.model import Model
@@ -27,12 +30,17 @@ from robustsign.report.writing import write_report
 from robustsign.results.comparisons import Changes, Comparison, compare_runs
 from robustsign.results.derived import is_replaced
 from robustsign.results.files import save_results
+from robustsign.results.gate import USUAL_MARGIN
 from robustsign.results.results import Results
 from robustsign.threats.catalogue import Catalogue
-from robustsign.threats.threat import Request
+from robustsign.threats.threat import Request, settings_for
 
 log = logging.getLogger(__name__)
 _WRAPPED = "-wrapped"  # ends the folders of the tests within PatchCleanser
+_SHARED_SIGNS = (
+    "The test images may show signs that trained it, as the data does not name its physical signs. "
+    "Add a test split or a group column, or give --frames-per-sign 1 if each image shows another sign."
+)
 
 
 def harden(context: Context, sources: Sequence[str], output: Path | None) -> None:
@@ -45,18 +53,29 @@ def harden(context: Context, sources: Sequence[str], output: Path | None) -> Non
         dataset = context.dataset(settings.data)
         (model,) = context.open_models(sources, dataset)
         output = _checked_output(output or context.run.folder / "exports" / f"{model.name}-hardened.onnx", model)
+        running = [threat.name for threat in (*threats, *catalogue.chosen(Request(settings.attack, model, dataset)))]
+        known = catalogue.descriptions(settings.attack)
+        refuse_idle_flags(flags_in(context.overrides), settings.attack, known, running, [model])
+        # The file that it writes is not one of our own models, and must be tested as this one is.
+        settings = settings.model_copy(update={"attack": settings_for(model, dataset, settings.attack)})
         hardening = Hardening(model, dataset, threats, settings, context.run)
+        _refuse_another_training(output, hardening)
         folder, dataset, tests = hardening.folder, hardening.test_data(), _tests(hardening, catalogue)
 
         log.info("Testing %s as it is.", model.name)
-        before = {end: _tested(model, dataset, own, store, folder / f"before{end}") for end, own in tests.items()}
+        before = {
+            end: _tested(context, model, dataset, own, store, folder / f"before{end}") for end, own in tests.items()
+        }
         hardening.train()
+        _refuse_another_training(output, hardening)  # again, as the training may have taken hours
         storage.write_bytes(output, hardening.file.read_bytes())
         log.info("Testing %s.", output)
-        (hardened,) = context.open_models([str(output.absolute())], dataset)
+        (hardened,) = context.open_models([str(output)], dataset)
         for end, own in tests.items():
-            after = _tested(hardened, dataset, own, store, folder / f"after{end}")
-            changes = compare_runs(before[end], after, str(folder / f"before{end}"))
+            after = _tested(context, hardened, dataset, own, store, folder / f"after{end}")
+            changes = compare_runs(before[end], after, str(folder / f"before{end}"), USUAL_MARGIN)
+            if changes.gate and hardening.may_test_on_trained_signs:
+                changes = replace(changes, gate=changes.gate.doubted(_SHARED_SIGNS))
             write_report(after, folder / f"after{end}", changes)
             _print_changes(changes, after)
             say(f"Report: {folder / f'after{end}' / 'report.html'}\n")
@@ -72,7 +91,7 @@ def _checked_output(output: Path, model: Model) -> Path:
     if output.suffix.lower() != ".onnx" or output.is_dir():
         raise InputError(f"--output must name a file that ends in .onnx, which {output} is not.")
     refuse_overwriting(model, output)
-    if output.exists() and not _is_hardened(output):
+    if output.exists() and not _recipe_in(output):
         raise InputError(f"{output} exists, and harden did not write it. Move it, or choose another --output.")
     with storage.atomically(probe := output.with_name(f".writable-{output.name}")) as partial:
         partial.touch()  # a folder that cannot be written should not cost a whole training
@@ -80,11 +99,20 @@ def _checked_output(output: Path, model: Model) -> Path:
     return output
 
 
-def _is_hardened(path: Path) -> bool:
+def _refuse_another_training(output: Path, hardening: Hardening) -> None:
+    if output.exists() and storage.digest(_recipe_in(output)) != storage.digest(hardening.recipe):
+        raise InputError(
+            f"{output} holds a training of another model, or with other data or settings. "
+            "Move it, or choose another --output."
+        )
+
+
+def _recipe_in(path: Path) -> object:
+    """Return how `harden` trained this file, or None if it did not."""
     try:
-        return RECIPE_KEY in exported_facts(onnx.load(path, format="protobuf", load_external_data=False))
+        return exported_facts(onnx.load(path, format="protobuf", load_external_data=False)).get(RECIPE_KEY)
     except DecodeError:
-        return False
+        return None
 
 
 def _tests(hardening: Hardening, catalogue: Catalogue) -> dict[str, Settings]:
@@ -105,9 +133,11 @@ def _tests(hardening: Hardening, catalogue: Catalogue) -> dict[str, Settings]:
     return {end: settings.model_copy(update={"attack": common.model_copy(update=own)}) for end, own in attacks.items()}
 
 
-def _tested(model: Model, dataset: Dataset, settings: Settings, store: OutcomeStore, folder: Path) -> Results:
+def _tested(
+    context: Context, model: Model, dataset: Dataset, settings: Settings, store: OutcomeStore, folder: Path
+) -> Results:
     results = Evaluation([model], dataset, settings).run(store, earlier=folder)
-    results.info["command"] = shlex.join(["robustsign", *sys.argv[1:]])
+    results.info["command"] = context.command
     save_results(results, folder)
     write_report(results, folder)
     return results
@@ -124,8 +154,9 @@ def _print_changes(changes: Changes, after: Results) -> None:
         for c in shown
     ]
     print_table((after.models[0], "trained on", "n", "before", "after", "points", "change"), rows)
-    lost = [f"{c.second.condition} ({_points(c)})" for c in shown if c.change == "worse"]
-    say(f"\nClearly worse: {', '.join(lost)}." if lost else "\nNothing got clearly worse on these samples.")
+    if changes.gate:
+        say("")
+        print_gate(changes.gate)
 
 
 def _points(comparison: Comparison) -> str:

@@ -1,14 +1,17 @@
 """The `report` command, and what `attack` prints at its end."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from robustsign.cli.context import Context
+from robustsign.cli.settling import OLD_MODEL, settling_commands
 from robustsign.cli.terminal import print_table, say
-from robustsign.core.errors import InputError
+from robustsign.core.errors import InputError, some
+from robustsign.core.numbers import decimal_number
 from robustsign.core.run import Run
 from robustsign.data.repeats import Repeats
 from robustsign.report.junit import verdict_in_words
@@ -17,45 +20,93 @@ from robustsign.report.writing import write_report
 from robustsign.results.approaches import Decisions, decision_of, results_table
 from robustsign.results.comparisons import Changes, compare_runs
 from robustsign.results.csv_files import write_csv
+from robustsign.results.facts import EarlierVerdict
 from robustsign.results.files import load_results, update_results
-from robustsign.results.requirements import read_requirements, stored_form
+from robustsign.results.gate import USUAL_MARGIN, Gate
+from robustsign.results.ownership import REPORTS, refuse_to_replace
+from robustsign.results.requirements import Requirement, file_facts, read_requirements, stored_form
 from robustsign.results.results import AccuracyFigure, Results
 from robustsign.results.slices import weakest_slices
-from robustsign.results.verdicts import EXIT_STATUS, PASS, judge, worst_of
+from robustsign.results.verdicts import EXIT_STATUS, PASS, judge, overall, worst_of
 
 log = logging.getLogger(__name__)
 _MODELS_PER_TABLE = 4  # to fit a terminal
 
 
-def report(context: Context, folders: Sequence[Path], fail_if_worse: bool) -> int:
+def report(context: Context, folders: Sequence[Path], fail_if_worse: bool, margin: str | None) -> int:
     if len(folders) > 2 or (fail_if_worse and len(folders) < 2):
         raise InputError(
             "Give one run folder, or two to compare: the old one, then the new one. --fail-if-worse needs two."
         )
+    if margin is not None and not fail_if_worse:
+        raise InputError("--margin would have no effect without --fail-if-worse.")
+    tolerated = _share(margin) if fail_if_worse else None
     attack = context.settings.attack
-    updates: dict[str, Any] = {}
     requirements = read_requirements(Path(attack.require)) if attack.require else None
-    *old, results = (load_results(folder) for folder in folders)
+    runs = [load_results(folder) for folder in folders]
+    results, folder = runs[-1], folders[-1]
+    refuse_to_replace(
+        folder, (*REPORTS, *(["results.csv"] if attack.frames_per_sign else [])), fail_if_worse or bool(requirements)
+    )
     if results.outdated:
-        log.warning("A later command in %s did not finish, so these results may be out of date.", folders[-1])
-    if attack.frames_per_sign:
-        results.repeats = Repeats.declared(attack.frames_per_sign, results.images.label.to_numpy())
-        updates["repeats"] = asdict(results.repeats)
-    if requirements:
-        judge(results, requirements)  # those that do not fit the results are refused, and not stored
-        results.info["requirements"] = updates["requirements"] = stored_form(requirements)
-    changes = compare_runs(old[0], results, str(folders[0]), fail_if_worse) if old else None
-    with Run(folders[-1]).locked():
+        log.warning("A later command in %s did not finish, so these results may be out of date.", folder)
+    updates = _judged_otherwise(results, context, requirements)
+    changes = None
+    if len(runs) == 2:
+        changes = replace(compare_runs(runs[0], results, str(folders[0]), tolerated), command=context.command)
+        changes = replace(changes, settling=settling_commands(changes, runs, folders))
+    with Run(folder).locked():
         if updates:
-            update_results(folders[-1], updates)
+            update_results(folder, updates)
         if attack.frames_per_sign:
-            write_csv(folders[-1] / "results.csv", results_table(results))
-        return present(results, folders[-1], changes)
+            write_csv(folder / "results.csv", results_table(results))
+        return present(results, folder, changes)
+
+
+def _share(margin: str | None) -> float:
+    if margin is None:
+        return USUAL_MARGIN
+    number = decimal_number(margin.strip().removesuffix("%").strip())
+    share = None if number is None else number / (100 if "%" in margin else 1)
+    if share is None or not 0 < share < 1:
+        raise InputError(f"--margin must be a share above 0 and below 1, such as 0.02 or 2%, and not {margin}.")
+    return share
+
+
+def _judged_otherwise(results: Results, context: Context, requirements: list[Requirement] | None) -> dict[str, Any]:
+    """Give the results the command's requirements and frames per sign. Return the entries of results.json to update.
+
+    What they were found to be until now stays on record, so that a looser file cannot make a failure vanish.
+    """
+    attack, info = context.settings.attack, results.info
+    earlier, earlier_file = judge(results), info.get("requirements_file")
+    updates: dict[str, Any] = {}
+    if attack.frames_per_sign:
+        repeats = Repeats.declared(attack.frames_per_sign, results.images.label.to_numpy())
+        if repeats != results.repeats:
+            results.repeats, updates["repeats"] = repeats, asdict(repeats)
+    if requirements and attack.require:
+        judge(results, requirements)  # those that do not fit the results are refused, and not stored
+        file = file_facts(Path(attack.require))
+        if not earlier_file or file["sha256"] != earlier_file["sha256"]:
+            info["requirements"] = updates["requirements"] = stored_form(requirements)
+            info["requirements_file"] = updates["requirements_file"] = file
+    if updates:
+        info["later_commands"] = updates["later_commands"] = [*info.get("later_commands", []), context.command]
+    if updates and earlier and overall(earlier) != PASS:  # a failure must not vanish
+        unmet = [
+            f"{one.title} ({one.model}): {one.outcome}. {verdict_in_words(one)}"
+            for one in earlier
+            if one.outcome != PASS
+        ]
+        record = EarlierVerdict(file=earlier_file, outcome=overall(earlier), unmet=unmet)
+        info["earlier_verdicts"] = updates["earlier_verdicts"] = [*info.get("earlier_verdicts", []), record]
+    return updates
 
 
 def present(results: Results, folder: Path, changes: Changes | None = None) -> int:
     """Write the report, print its gist, and return the exit status."""
-    verdicts, gate = write_report(results, folder, changes), changes.gate if changes else []
+    verdicts, gate = write_report(results, folder, changes), changes.gate if changes else None
     if changes:
         _print_changes(changes)
     else:
@@ -64,24 +115,43 @@ def present(results: Results, folder: Path, changes: Changes | None = None) -> i
             _print_approaches(results)
     for verdict in verdicts:
         say(f"{verdict.wording.upper()}: {verdict.model}, {verdict.title}. {verdict_in_words(verdict)}")
-    for check in (check for check in gate if check.outcome != PASS):
-        say(f"{check.outcome.upper()}: {check.model}, no worse than before: {check.condition}. {check.explanation}")
+    if changes and gate:
+        print_gate(gate, changes.settling)
     say(f"Report: {folder / 'report.html'}")
-    return EXIT_STATUS[worst_of([*(verdict.outcome for verdict in verdicts), *(check.outcome for check in gate)])]
+    return EXIT_STATUS[worst_of([*(verdict.outcome for verdict in verdicts), *([gate.outcome] if gate else [])])]
+
+
+def print_gate(gate: Gate, settling: Sequence[str] = ()) -> None:
+    # Beside a failure, the inconclusive figures would only bury it. The table and the report have them.
+    alike = defaultdict(list)
+    for check in (check for check in gate.checks if check.outcome == gate.outcome != PASS):
+        alike[check.model, check.explanation].append(check.name)
+    for (model, explanation), names in alike.items():
+        say(f"{gate.outcome.upper()}: {model}, no worse than before: {some(names)}. {explanation}")
+    say(f"{gate.outcome.upper()}: {gate.conclusion()} {gate.limits()}".strip())
+    if settling:
+        say("These commands may settle it. They reuse what is stored:")
+        for command in settling:
+            say(f"  {command}")
+    if any(OLD_MODEL in command for command in settling):
+        say(f"The old run's model is no longer at its path. Put its file in place of {OLD_MODEL}.")
 
 
 def _print_changes(changes: Changes) -> None:
-    rows = [
-        (
-            *(c.second.model, c.second.condition, c.n, percent(c.first_accuracy), percent(c.second_accuracy)),
-            f"{c.p_value:.2g}",
-            c.change if c.reliable else f"{c.change} (unreliable)",
+    outcomes = {check.figure: check.outcome for check in changes.gate.checks} if changes.gate else {}
+    rows = []
+    for c in changes.comparisons:
+        change = c.change if c.reliable else f"{c.change} (unreliable)"
+        ending = [outcomes.get(c.second, "not judged")] if changes.gate else [f"{c.p_value:.2g}", change]
+        rows.append(
+            (c.second.model, c.second.condition, c.n, percent(c.first_accuracy), percent(c.second_accuracy), *ending)
         )
-        for c in changes.comparisons
-    ]
-    print_table(("model", "condition", "n", "old", "new", "p (Holm)", "change"), rows)
-    if changes.other_meaning:
-        say(f"Not compared, as they mean something else at another input size: {', '.join(changes.other_meaning)}.")
+    print_table(
+        ("model", "condition", "n", "old", "new", *(["gate"] if changes.gate else ["p (Holm)", "change"])), rows
+    )
+    for reason in () if changes.gate else dict.fromkeys(one.reason for one in changes.unpaired):
+        conditions = dict.fromkeys(one.figure.condition for one in changes.unpaired if one.reason == reason)
+        say(f"Not compared, as {reason}: {', '.join(conditions)}.")
 
 
 def _print_figures(results: Results) -> None:

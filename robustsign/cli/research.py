@@ -11,7 +11,7 @@ from robustsign.core.run import Run
 from robustsign.study import summary
 from robustsign.study.disentanglement import measure
 from robustsign.study.plan import read_study, trials_of
-from robustsign.study.report import write_study
+from robustsign.study.report import refuse_to_replace, write_study
 from robustsign.study.running import Runner
 
 log = logging.getLogger(__name__)
@@ -22,6 +22,7 @@ def study(context: Context, path: Path, out: Path, limit: int | None) -> None:
     trials, folder = trials_of(plan, path, context.config, context.overrides), out / path.stem
     if path.stem == "trials":
         raise InputError(f"{out / 'trials'} holds the records of trials. Give {path} another name.")
+    refuse_to_replace(folder)
     with context.run.locked(), Run(folder).locked():
         runner = Runner(context.run, out, trials, plan.attack)
         table = write_study(plan, runner.entries(), folder)

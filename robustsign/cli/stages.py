@@ -1,8 +1,6 @@
 """The commands that train and attack."""
 
 import logging
-import shlex
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +9,7 @@ from robustsign.cli.context import Context
 from robustsign.cli.failures import OTHER_FAILURE
 from robustsign.cli.reporting import present
 from robustsign.config.data import DataSettings
+from robustsign.config.loading import flags_in
 from robustsign.core.errors import RunError, some
 from robustsign.core.parallel import core_count
 from robustsign.core.text import name_key
@@ -20,6 +19,7 @@ from robustsign.evaluation.sequential import for_verifying
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.results.derived import EVERY_THREAT
 from robustsign.results.files import save_results
+from robustsign.results.ownership import RESULT_FILES, refuse_to_replace
 from robustsign.results.requirements import read_requirements
 from robustsign.results.verdicts import EXIT_STATUS, FAIL
 from robustsign.threats.catalogue import Catalogue
@@ -82,6 +82,7 @@ def verify(context: Context, sources: Sequence[str]) -> int:
 def _check_attack_settings(context: Context) -> None:
     """What is wrong with them is said before any training."""
     attack = context.settings.attack
+    refuse_to_replace(context.run.folder, RESULT_FILES, bool(attack.require))
     catalogue = Catalogue(attack)
     catalogue.planned(Request(attack))
     if attack.require:
@@ -120,7 +121,9 @@ def _attack(context: Context, sources: Sequence[str], failures: Mapping[str, str
     helper = context.open_models([name], dataset)[0] if (name := _helper_name(context)) else None
 
     # Plan
-    evaluation = Evaluation(models, dataset, settings, helper, only_required=verifying)
+    evaluation = Evaluation(
+        models, dataset, settings, helper, only_required=verifying, flags=flags_in(context.overrides)
+    )
     evaluation.missing_models += failures
     evaluation.warn([f"{name} is missing from these results. {failure}" for name, failure in failures.items()])
     stale = [model.name for model in models if model.is_ours and model.card["trained_on"] != dataset.digest]
@@ -131,7 +134,7 @@ def _attack(context: Context, sources: Sequence[str], failures: Mapping[str, str
     with closing(OutcomeStore(folder / "outcomes.sqlite")) as store:
         workers = settings.workers or core_count()
         results = evaluation.run(store, earlier=folder, until_decided=verifying, workers=workers)
-    results.info["command"] = shlex.join(["robustsign", *sys.argv[1:]])
+    results.info["command"] = context.command
 
     # Judge and write
     save_results(results, folder)

@@ -7,10 +7,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from robustsign.core.progress import SteadyConsole
+
 
 def _console() -> Console:
-    console = Console(highlight=False, markup=False, emoji=False)
-    return console if console.is_terminal else Console(highlight=False, markup=False, emoji=False, width=250)
+    width = None if Console().is_terminal else 250
+    return SteadyConsole(highlight=False, markup=False, emoji=False, width=width)
 
 
 def say(line: str) -> None:

@@ -9,9 +9,8 @@ import torch
 from PIL import Image
 
 from robustsign.attacks.detectors.detector import Detector
-from robustsign.attacks.noise.square import as_logits
 from robustsign.attacks.pixels import to_floats
-from robustsign.attacks.target import decide
+from robustsign.attacks.target import as_probabilities, decide
 from robustsign.cli.context import Context
 from robustsign.cli.terminal import print_table, say
 from robustsign.cli.video import USUAL_RULES, class_name, predict_video
@@ -45,7 +44,7 @@ def predict(context: Context, files: Sequence[Path], sources: Sequence[str]) -> 
 def _read(model: Model, photo: Image.Image) -> tuple[str, str]:
     scores = model(to_floats(np.array(model.framing.image(photo, model.target.size))[None]))
     output = int(decide(scores))
-    return class_name(model, output), f"{as_logits(scores).softmax(1)[0, output]:.3f}"
+    return class_name(model, output), f"{as_probabilities(scores)[0, output]:.3f}"
 
 
 def _found(model: Model, detector: Detector, photo: Image.Image) -> list[tuple[object, ...]]:

@@ -6,23 +6,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from robustsign.attacks.grid import pixels_per_cell
 from robustsign.config.approach import Decision
 from robustsign.config.road import RoadSettings
 from robustsign.config.section import Caseless, Count, Flag, Names, Positive, Share, as_texts, listed
 from robustsign.core.errors import InputError
 
-USUAL_STICKER, USUAL_SIDE = 5, 32  # the default sticker, and the image that it was made for, in pixels
-_LARGEST_SMALL_SIDE = 64
-
-
-def is_large(size: tuple[int, int]) -> bool:
-    """Whether an input of this height and width gets the defaults that scale with it."""
-    return max(size) > _LARGEST_SMALL_SIDE
+USUAL_STICKER = 5  # the default sticker's side, in the pixels of a 32 px image
 
 
 def scaled_side(pixels: int, size: tuple[int, int]) -> int:
-    """A default length in pixels. On a large input it covers the share that it covers of 32 px, and never shrinks."""
-    return max(pixels, round(pixels * min(size) / USUAL_SIDE)) if is_large(size) else pixels
+    """Return a length that covers the share of this input that it covers of 32 px. It never shrinks."""
+    return round(pixels * min(pixels_per_cell(size)))
 
 
 def _fraction(value: Any) -> Any:
@@ -74,15 +69,16 @@ class AttackSettings(RoadSettings):
     decision: Decision = None  # with it, the sizes of samples below count approaches
     limit: Annotated[Count | None, Flag("N", "A seeded sample of N images, stratified by class")] = None
     first: Annotated[Count | None, Flag("N", "The first N test images")] = None
-    corruption_images: Count | None = None  # None takes the whole test split
-    linf_images: Count | None = None  # also for certificates and the road's worst cases
-    sticker_images: Count | None = None
-    view_images: Count | None = None  # for sticker_3d and sticker_universal
+    # The profile sets these four. None takes the whole test split.
+    corruption_images: Annotated[Count | None, Flag("N", "The sample for corruptions and weather")] = None
+    linf_images: Annotated[Count | None, Flag("N", "For noise, certificates and the road's worst cases")] = None
+    sticker_images: Annotated[Count | None, Flag("N", "For square stickers")] = None
+    view_images: Annotated[Count | None, Flag("N", "For sticker_3d and sticker_universal")] = None
     map_images: int = Field(default=8, ge=0)  # on which the sticker search maps every position
     batch_size: Annotated[Count | None, Flag("N", "Images at a time. It changes no outcome")] = None
     severity_table: Annotated[
         Annotated[Literal["cifar", "imagenet", "sign"], Caseless] | None,
-        Flag("NAME", "cifar, imagenet, or sign, which scales with the image (default: cifar; above 64 px, sign)"),
+        Flag("NAME", "cifar, imagenet, or sign, which scales with the image (default: sign)"),
     ] = None
     corruption_engine: Annotated[
         Literal["torch", "reference"], Caseless, Flag("NAME", "torch, or reference for imagecorruptions")
@@ -96,7 +92,7 @@ class AttackSettings(RoadSettings):
     surrogate: Annotated[str | None, Flag("MODEL", "A model to transfer adversarial examples from")] = None
     sticker_size: Annotated[
         Annotated[int | str, BeforeValidator(_pixels_or_percent)] | None,
-        Flag("SIDE", "A sticker's side, in the model's pixels or as in 15% (default: 5; above 64 px, 5/32 of a side)"),
+        Flag("SIDE", "A sticker's side, in the model's pixels or as in 15% (default: 5/32 of a side)"),
     ] = None
     sticker_positions: Annotated[
         Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] | None,
@@ -120,7 +116,7 @@ class AttackSettings(RoadSettings):
 
     @property
     def table(self) -> str:
-        """The severity table in force, unless the input is large and none is named."""
+        """The severity table in force, where it does not follow the model's size."""
         if self.corruption_engine == "torch":
             return self.severity_table or "cifar"
         if self.severity_table not in (None, "imagenet"):

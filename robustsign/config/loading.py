@@ -22,6 +22,11 @@ def load_settings(config: Path | None = None, overrides: Mapping[str, Any] | Non
     return validated(Settings, merged(profiles[profile], given | {"profile": profile}), "setting")
 
 
+def flags_in(overrides: Mapping[str, Any]) -> set[str]:
+    """Return the settings of the attack and the model that were given as flags."""
+    return {key for name in ("attack", "model") for key, value in overrides.get(name, {}).items() if value is not None}
+
+
 def read_config(path: Path) -> dict[str, Any]:
     return with_files_beside(path, with_plain_keys(read_toml(path)))
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from robustsign.config.section import Flag, Section
+from robustsign.config.section import Flag, Section, Weight
 
 
 def _without_percent_sign(value: Any) -> Any:
@@ -26,4 +26,6 @@ class RoadSettings(Section):
     crop_scale: Annotated[FinePercent, Flag("P%", "For geometry: the change of scale"), Field(le=25)] = 15
     sticker_area: Annotated[Percent, Flag("P%", "Of the sign, for sticker_set and sticker_universal"), Field(le=20)] = 8
     sticker_mask: Annotated[str | None, Flag("FILE", "A picture that is white where sticker_universal lies")] = None
-    l2_eps: Annotated[float, Flag("X", "The budget of l2_worst, with pixels in 0..1"), Field(ge=0)] = 0.5
+    l2_eps: Annotated[
+        Weight | None, Flag("X", "The budget of l2_worst, with pixels in 0..1 (default: 0.5 for each 32 px of side)")
+    ] = None

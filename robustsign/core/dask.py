@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from robustsign import __version__
 from robustsign.core.errors import InputError, RunError
+from robustsign.core.release import release
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -49,7 +49,7 @@ class Cluster:
             workers = len(self._client.nthreads())
             room = max(0, _JOBS_PER_WORKER * max(1, workers) - running.count())
             for job, value in islice(waiting, room):
-                call = (__version__, function, cloudpickle.dumps(job), value)
+                call = (release(), function, cloudpickle.dumps(job), value)
                 running.add(self._client.submit(_in_turn, *call, pure=False))
             if running.is_empty():
                 return
@@ -143,10 +143,10 @@ def _quiet_client() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _in_turn(version: str, function: Callable[[Any, Any], Result], job: bytes, value: Any) -> Result:
+def _in_turn(callers_release: str, function: Callable[[Any, Any], Result], job: bytes, value: Any) -> Result:
     """The job comes pickled: unpickling a converted model traces it, which must wait its turn too."""
-    if version != __version__:
-        raise RunError(f"A worker has robustsign {__version__}, not {version}. Install the same everywhere.")
+    if callers_release != release():
+        raise RunError(f"A worker has robustsign {release()}, not {callers_release}. Install the same code everywhere.")
     with _turn:
         return function(pickle.loads(job), value)
 

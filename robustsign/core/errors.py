@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+EXITED_EARLY = "The code of a model or a threat ended the program, as sys.exit() does, so nothing was decided."
+
 
 class InputError(ValueError):
     """A file, flag or setting is wrong."""

@@ -1,6 +1,7 @@
 """Progress of long work: a bar on a terminal, occasional lines in a log, and nothing in a library call."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,8 +11,16 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress
 
+
+class SteadyConsole(Console):
+    """Carries on when its reader has gone, as after `| head`. rich would exit with 1, which here means a failure."""
+
+    def on_broken_pipe(self) -> None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 log = logging.getLogger(__name__)
-console = Console(stderr=True, highlight=False, soft_wrap=True)
+console = SteadyConsole(stderr=True, highlight=False, soft_wrap=True)
 _SECONDS_BETWEEN_LINES = 15
 
 

@@ -70,6 +70,7 @@ class Run:
         return storage.read_json(path, "run")["data"] if path.exists() else {}
 
     def remember_training_data(self, data: Mapping[str, Any]) -> None:
+        self.training_data()  # raises where run.json is not ours
         storage.write_json(self.folder / "run.json", "run", {"data": data})
 
     def is_done(self, folder: Path, kind: str, recipe: Mapping[str, Any]) -> bool:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT_VERSIONS = dict.fromkeys(("run", "dataset", "model", "encoder", "checkpoint", "outcomes", "table", "trial"), 1)
-FORMAT_VERSIONS["results"] = 2  # results/format_1.py reads the first
+FORMAT_VERSIONS["results"] = 3  # results/format_1.py reads the first. The second only lacks some entries
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from robustsign.core.errors import InputError
+from robustsign.core.numbers import settle_thousands
 
 MAX_TEXT_BYTES = 200_000_000
 _LFS_POINTER = b"version https://git-lfs"
@@ -79,20 +80,10 @@ def read_rows(path: Path) -> list[tuple[int, list[str]]]:
 
     try:
         # On a tie the comma comes last, as it is the likeliest to be part of a name.
-        reader = csv.reader(lines, delimiter=max("\t;|,", key=filled_rows), skipinitialspace=True)
+        separator = max("\t;|,", key=filled_rows)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise InputError(f"{path} is not a readable CSV file: {error}.") from error
+    settle_thousands([row for _, row in rows], separator)
     return [(line, row) for line, row in rows if any(row)]
-
-
-def whole_number(text: str) -> int | None:
-    """Reads 7, 00007 and a spreadsheet's 7.0."""
-    match = re.fullmatch(r"([0-9]+)(?:[.,]0{1,2})?", text)
-    return int(match[1]) if match else None
-
-
-def decimal_number(text: str) -> float | None:
-    """Reads -7, 7.5, 1e-3 and a spreadsheet's 7,5."""
-    is_number = re.fullmatch(r"[+-]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", text)
-    return float(text.replace(",", ".")) if is_number else None

@@ -13,13 +13,13 @@ import pandas as pd
 from robustsign.attacks.approaches.rules import NOTHING, rule_named
 from robustsign.core import storage
 from robustsign.core.errors import InputError, some
-from robustsign.core.text import decimal_number
+from robustsign.core.numbers import decimal_number
 from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.labels import split_named
+from robustsign.data.listing import TRACK_COLUMNS
 from robustsign.data.measures import describe_images
 from robustsign.data.sampling import stratified_order
 
-_TRACK_COLUMNS = ("track", "track_id", "trackid")
 _FRAME_COLUMNS = ("frame", "frame_id", "frame_index", "frame_idx", "frame_number", "frame_no", "timestamp", "time")
 _BOX_IN_NAME = re.compile(r"\[(-?\d+ ){3}-?\d+\]$")
 _TRACK_AND_FRAME = re.compile(r"(\d{5}_){1,2}\d{5}")
@@ -51,6 +51,10 @@ class Approaches:
     def frames_with(self, images: np.ndarray) -> list[np.ndarray]:
         """The frames of each approach that any of these images belongs to."""
         return [self.frames[number] for number in np.unique(self.numbers[images])]
+
+    def first_frames(self, images: Sequence[int]) -> list[int]:
+        """Return the first frame of each image's approach."""
+        return [int(self.frames[number][0]) for number in self.numbers[list(images)]]
 
     def touching(self, images: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """The frames of the approaches that have a frame among the `chosen` images."""
@@ -97,7 +101,7 @@ def _lie_in_a_training_set(dataset: Dataset) -> bool:
 
 def _tracks(dataset: Dataset, test: np.ndarray) -> dict[str, np.ndarray]:
     """The columns that tell approaches apart. A track may stand beside a group, as one sign may be passed twice."""
-    tracks = {name: dataset.columns[name][test] for name in _TRACK_COLUMNS if name in dataset.columns}
+    tracks = {name: dataset.columns[name][test] for name in TRACK_COLUMNS if name in dataset.columns}
     untracked = np.any([cells == "" for cells in tracks.values()], 0) if tracks else dataset.groups[test] == NO_GROUP
     if dataset.rendered:
         raise _no_approaches(dataset, "rendered images are single views")
@@ -143,7 +147,11 @@ def _backwards(dataset: Dataset, frames: Sequence[np.ndarray]) -> list[str]:
 def _too_short(frames: Sequence[np.ndarray], rule: str) -> list[str]:
     decide = rule_named(rule).decide
     short = sum(decide(np.zeros(len(own), int)) == NOTHING for own in frames)
-    return [f"{short} of {len(frames)} approaches have too few frames for {rule}, and count as wrong."] if short else []
+    if short == len(frames):
+        raise InputError(f"No approach has enough frames for {rule}: the longest has {max(map(len, frames))}.")
+    return (
+        [f"{short} of {len(frames)} approaches have too few frames for {rule}, and are counted apart."] if short else []
+    )
 
 
 def _no_approaches(dataset: Dataset, reason: str) -> InputError:

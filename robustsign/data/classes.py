@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from robustsign.core.errors import InputError, some
-from robustsign.core.text import name_key, read_rows, read_text, whole_number
+from robustsign.core.numbers import whole_number
+from robustsign.core.text import name_key, read_rows, read_text
 from robustsign.data import gtsrb
 from robustsign.data.labels import label_key
 from robustsign.sim.signs import SIGNS

@@ -7,7 +7,8 @@ from pathlib import Path, PurePath, PureWindowsPath
 from string import digits
 
 from robustsign.core.errors import InputError, some
-from robustsign.core.text import decimal_number, read_rows, read_text
+from robustsign.core.numbers import decimal_number
+from robustsign.core.text import read_rows, read_text
 from robustsign.data.boxes import Box
 from robustsign.data.label_tables import is_label_table
 from robustsign.data.labels import split_named

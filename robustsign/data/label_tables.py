@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from robustsign.core.errors import InputError
-from robustsign.core.text import decimal_number, name_key, read_rows, whole_number
+from robustsign.core.numbers import decimal_number, is_unclear, whole_number
+from robustsign.core.text import name_key, read_rows
 from robustsign.data.boxes import Box
 from robustsign.data.labels import split_named
 from robustsign.data.listing import Entry
@@ -14,7 +15,7 @@ _COLUMNS = {  # each with its spellings, best first
     "path": ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imagefile", "img"),
     "label": ("classid", "label", "labelid", "class", "classname", "labelname", "category", "target"),
     "split": ("split", "subset", "set"),
-    "group": ("group", "groupid", "track", "trackid"),
+    "group": ("group", "groupid", "track", "trackid", "trackingid"),
     "width": ("width",),
     "height": ("height",),
 }
@@ -105,6 +106,10 @@ def _entry(cells: dict[str, str], has_roi: bool, where: str) -> Entry:
     for name in ("path", "label", "split"):
         if cells.get(name) == "":
             raise InputError(f"{where} has no {name}.")
+    for name in (name for name in (*_CORNERS, "width", "height") if is_unclear(cells.get(name, ""))):
+        raise InputError(
+            f"{where} has the {name} '{cells[name]}', which could be read in two ways. Write it without a comma."
+        )
     split = split_named(cells.get("split", ""))
     if "split" in cells and split is None:
         raise InputError(f"{where} has the split '{cells['split']}'. Use train, val or test.")

@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from robustsign.core.errors import InputError, some
-from robustsign.core.text import name_key, whole_number
+from robustsign.core.numbers import whole_number
+from robustsign.core.text import name_key
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -1,13 +1,21 @@
 """What a layout finds before any photo is opened: which files there are, and their labels."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from robustsign.core.errors import InputError
 from robustsign.data.boxes import Box
 from robustsign.data.labels import label_key
+
+TRACK_COLUMNS = ("track", "track_id", "trackid", "tracking_id")
+
+
+def track_in(columns: Mapping[str, str]) -> str | None:
+    """Return the physical sign that an annotation's further values name. -1 stands for none."""
+    track = next((columns[name] for name in TRACK_COLUMNS if columns.get(name, "") not in ("", "-1")), None)
+    return f"{columns['video_id']} {track}" if track and "video_id" in columns else track
 
 
 @dataclass(slots=True)

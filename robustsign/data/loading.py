@@ -1,6 +1,8 @@
 """Opens whatever `--data` names."""
 
 import logging
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,7 +39,8 @@ def open_dataset(
     if crop == "roi" and not dataset.crop:
         raise InputError(f"--crop roi needs the columns Roi.X1, Roi.Y1, Roi.X2 and Roi.Y2, and {path} has none.")
     dataset = sprites.as_variant(dataset, variant) if variant else dataset
-    dataset = replace(dataset, source=str(path), notes=[*dataset.notes, *_leaks(dataset)])
+    notes = with_paths_as_named(path, [*dataset.notes, *_leaks(dataset)])
+    dataset = replace(dataset, source=str(path), notes=notes, bad_files=with_paths_as_named(path, dataset.bad_files))
     for note in dataset.notes:
         log.warning("%s", note)
     return dataset
@@ -61,6 +64,16 @@ def _open(path: Path, crop: bool, skip_bad: bool, run: Path | None, use: Use) ->
         f"{path} is not a folder, a CSV, npz or npy file, or a file of YOLO, COCO or Pascal VOC annotations. "
         "If it is an archive, unpack it first."
     )
+
+
+def with_paths_as_named(path: Path, messages: Sequence[str]) -> list[str]:
+    """Make the paths in these messages relative again where the user's was, as they go into the report."""
+    root = Source(path).root
+    for folder in () if path.is_absolute() else (root, root.parent):  # images may lie beside a folder of labels
+        if folder.name:
+            relative = f"{os.path.relpath(folder)}{os.sep}".removeprefix(f".{os.sep}")
+            messages = [message.replace(f"{folder}{os.sep}", relative) for message in messages]
+    return list(messages)
 
 
 def _leaks(dataset: Dataset) -> list[str]:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from robustsign.core.numbers import decimal_number
 from robustsign.core.progress import progress
-from robustsign.core.text import decimal_number
 from robustsign.data.dataset import Dataset
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 
 from robustsign.core.errors import InputError, some
 from robustsign.core.progress import progress
+from robustsign.data.approaches import Approaches
 from robustsign.data.dataset import Dataset
 from robustsign.data.photos import BadPhotoError, fingerprint, open_photo
 
@@ -38,6 +40,7 @@ class Scenes:
         ]
         self.of_sign = {sign: scene for scene in self.with_signs for sign in scene.signs}
         self.empty, self.bad = _checked(dataset.empty_frames)
+        self.drives = cache(self._drives)
         if self.bad and not skip_bad:
             raise InputError(f"{some(self.bad, 10)}. Mend or remove such images, or pass --skip-bad to leave them out.")
 
@@ -50,6 +53,16 @@ class Scenes:
         others = [scene for scene in (*self.with_signs, *self.empty) if scene not in possible]
         chosen = np.random.default_rng(seed).permutation(len(others))[: round(len(others) * len(own) / len(possible))]
         return [*own, *(others[index] for index in chosen)]
+
+    def _drives(self, approaches: Approaches) -> dict[int, int]:
+        """Return, for each sign, the first sign of all the frames that approaches link to its frame."""
+        from scipy.cluster.hierarchy import DisjointSet
+
+        linked = DisjointSet(self.of_sign)
+        for signs in (*(scene.signs for scene in self.with_signs), *(own.tolist() for own in approaches.frames)):
+            for sign in signs[1:]:
+                linked.merge(signs[0], sign)
+        return {sign: first for drive in linked.subsets() for first in [min(drive)] for sign in drive}
 
     def pixels(self, scene: Scene) -> np.ndarray:
         """H×W×3 bytes. Frames are large, so none is kept."""

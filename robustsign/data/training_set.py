@@ -11,7 +11,7 @@ from torch import Tensor
 
 from robustsign.attacks.pixels import to_floats
 from robustsign.data.dataset import BENCHMARKS, Dataset
-from robustsign.data.sampling import training_splits
+from robustsign.data.sampling import is_cut_by_looks, training_splits
 from robustsign.data.seen import record_of
 
 MOST_HELD_BYTES = 2**31  # a larger split is read batch by batch
@@ -74,7 +74,9 @@ class TrainingSet:
         return record_of(self.dataset, np.concatenate([self._splits["train"], self._splits["val"]]), self.side)
 
     def recipe(self) -> dict[str, Any]:
-        return {"data": self.dataset.digest, "size": self.side}
+        # A model of another cut has trained on what are now test images.
+        cut = {"cut_by_looks": True} if not self.dataset.has_splits and is_cut_by_looks(self.dataset) else {}
+        return {"data": self.dataset.digest, "size": self.side, **cut}
 
     def card(self) -> dict[str, Any]:
         """What a model must remember of its data."""
@@ -86,4 +88,5 @@ class TrainingSet:
             "crop": self.dataset.crop,
             "trained_on": self.dataset.digest,
             "trained_images": self._record,
+            "cut_by_looks": is_cut_by_looks(self.dataset),
         }

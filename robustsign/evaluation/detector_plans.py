@@ -1,12 +1,13 @@
 """What a plan does otherwise for detectors, and what it tells the user about that."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from robustsign.config.attack import AttackSettings
 from robustsign.config.settings import Settings
 from robustsign.core.errors import InputError, some
 from robustsign.data.dataset import Dataset
-from robustsign.data.loading import open_dataset
+from robustsign.data.loading import open_dataset, with_paths_as_named
 from robustsign.data.scenes import Scenes
 from robustsign.models.model import Model
 from robustsign.results.results import MISSED, Results
@@ -54,7 +55,8 @@ def warnings(scenes: Scenes, chosen: Sequence[Threat]) -> list[str]:
             "false alarms and average precision are not measured."
         )
     if scenes.bad:
-        found.append(f"Unreadable frames without signs were skipped ({len(scenes.bad)}): {some(scenes.bad, 3)}.")
+        bad = with_paths_as_named(Path(scenes.dataset.source), scenes.bad)
+        found.append(f"Unreadable frames without signs were skipped ({len(bad)}): {some(bad, 3)}.")
     return found
 
 

@@ -55,10 +55,9 @@ class Evaluation(Plan):
             results, origins = sequential.until_decided(self, measure) if until_decided else measure()
             self.warn(detector_plans.doubts(results) if self.scenes else [])
             if evidence:
-                try:
-                    add_evidence((FrameCollector if self.scenes else Collector)(results, runner, origins), earlier)
-                except Exception as error:  # pictures must never cost finished results
-                    self.warn([f"Some pictures for the report could not be made ({type(error).__name__}: {error})."])
+                collector = (FrameCollector if self.scenes else Collector)(results, runner, origins)
+                self.warn(add_evidence(collector, earlier))
+        store.finish()
         results.evidence.envelope = list(envelope(results, self.dataset))
         return results
 
@@ -84,7 +83,7 @@ class Evaluation(Plan):
     def _checker(self, runner: Runner, weak: PlannedFigure, figures: Sequence[PlannedFigure]) -> PlannedFigure | None:
         """Where a weak attack runs without the one that checks it: that one, on a sample of its survivors."""
         name, severity = weak.threat.about.checked_by, weak.threat.severity
-        beside = {(f.subject, f.threat.name, f.threat.severity, f.scope) for f in figures}
+        beside = {(f.subject, f.threat.name, f.threat.severity, f.scope) for f in figures if weak.is_informed_by(f)}
         if not (name and severity) or (weak.subject, name, severity, weak.scope) in beside:
             return None
         survivors = weak.images[[outcome.correct for outcome in runner.outcomes(weak)]]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ from torch import Tensor
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.stickers.search import harm_map
 from robustsign.attacks.target import TwoStage, decide
+from robustsign.classifiers.formats.errors import first_line
 from robustsign.core import storage
 from robustsign.data.sheets import png
 from robustsign.evaluation import rejection
-from robustsign.evaluation.runner import PlannedFigure, Runner, Subject
+from robustsign.evaluation.runner import PlannedFigure, Runner, Subject, lifetime_of
+from robustsign.evaluation.store import Lifetime
 from robustsign.evaluation.strips import rows_of_strip, side_by_side
 from robustsign.models import defences
 from robustsign.models.model import Model
@@ -35,27 +38,40 @@ _REVISION = 2  # raise it when what is collected changes
 
 
 @torch.no_grad()
-def add_evidence(collector: "Collector", earlier: Path | None) -> None:
-    """Takes it over from the folder `earlier` if that holds the same, and else collects it."""
+def add_evidence(collector: "Collector", earlier: Path | None) -> list[str]:
+    """Take it over from the folder `earlier` if that holds the same, and else collect it. Return what is missing."""
     results = collector.results
     verdicts = judge(results)
+    dataset = collector.runner.dataset
+    names = [results.classes, results.images.file.tolist(), [Path(frame).name for frame in dataset.empty_frames]]
     outcomes = [verdict.outcome for verdict in verdicts]
-    key = storage.digest([_REVISION, results.info["key"], results.classes, results.info["requirements"], outcomes])
-    if earlier and (stored := stored_evidence(earlier, key)):
+    key = storage.digest([_REVISION, results.info["key"], names, results.info["requirements"], outcomes])
+    is_identified = all(lifetime_of(p.subject, p.threat) is Lifetime.FOR_GOOD for p in collector.origins.values())
+    if earlier and is_identified and (stored := stored_evidence(earlier, key)):
         results.evidence, results.pictures = stored
-        return
+        return []
     for figure in collector.origins:
         if figure.is_headline:
             collector.add(figure)
     for verdict in verdicts:
-        collector.add_failures_of(verdict)
-    results.evidence.evidence_key = key
+        with collector.attempt("Some pictures of failures"):
+            collector.add_failures_of(verdict)
+    results.evidence.evidence_key = "" if collector.lost else key
+    return [f"{what} could not be made, and the report lacks that ({cause})." for what, cause in collector.lost.items()]
 
 
 class Collector:
     def __init__(self, results: Results, runner: Runner, origins: Mapping[AccuracyFigure, PlannedFigure]) -> None:
         self.results, self.runner, self.origins = results, runner, origins
         self.saved: dict[tuple[object, ...], Example] = {}
+        self.lost: dict[str, str] = {}  # what could not be made, each with the cause
+
+    @contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # no part of the evidence is worth the finished results, or the other parts
+            self.lost.setdefault(what, first_line(error))
 
     def add(self, figure: AccuracyFigure) -> None:
         planned, rows = self.origins[figure], self._varied(figure, ~figure.correct)
@@ -63,19 +79,24 @@ class Collector:
         if isinstance(threat, Measured) and threat != CLEAN:  # the seed can make more, so one of each class will do
             rows = rows[: max(_FEW_EXAMPLES, len(set(self.results.labels(figure.images[rows]))))]
         rows = rows[:_MANY_EXAMPLES]
-        self._save_examples(figure, rows)
         caused = rows[self._caused(figure)[rows]]
-        self._save_sample(figure, caused)
-        self._save_maps(figure, subject)
-        self._save_exports(planned)
-        if subject.approaches and figure.bound != "lower":
-            self._save_strip(figure, subject)
+        with self.attempt(f"Some pictures of {figure.model}"):
+            self._save_examples(figure, rows)
+            self._save_sample(figure, caused)
+            self._save_maps(figure, subject)
+            if subject.approaches and figure.bound != "lower":
+                self._save_strip(figure, subject)
+        with self.attempt(f"The table of {figure.condition}'s stickers for {figure.model}"):
+            self._save_exports(planned)
         if rejection.applies(self.results, figure, subject):
-            self.results.evidence.rejection += rejection.curve(self.results, self.runner, figure, planned)
+            with self.attempt(f"The measurement of withheld answers of {figure.model} under {figure.condition}"):
+                self.results.evidence.rejection += list(rejection.curve(self.results, self.runner, figure, planned))
         if threat == CLEAN and subject.model.inner:
-            self._note_cost(figure, subject, subject.model.inner)
+            with self.attempt(f"The measurement of what PatchCleanser costs {figure.model}"):
+                self._note_cost(figure, subject, subject.model.inner)
         if isinstance(subject.model.target.judge, TwoStage):
-            self._explain_latents(figure, caused)
+            with self.attempt(f"The measurement of how {figure.condition} shifts the latents of {figure.model}"):
+                self._explain_latents(figure, caused)
 
     def add_failures_of(self, verdict: Verdict) -> None:
         """All that are behind a failed requirement, and some of any other."""

@@ -31,15 +31,15 @@ class FrameCollector(Collector):
     def add(self, figure: AccuracyFigure) -> None:
         planned, rows = self.origins[figure], self._varied(figure, ~figure.correct)
         is_measured = isinstance(planned.threat, Measured)
-        self._save_examples(
-            figure, rows[: _MEASURED_EXAMPLES if is_measured and planned.threat != CLEAN else _OTHER_EXAMPLES]
-        )
+        most = _MEASURED_EXAMPLES if is_measured and planned.threat != CLEAN else _OTHER_EXAMPLES
         caused = rows[self._caused(figure)[rows]]
-        self._save_sample(figure, np.arange(len(figure.images)) if is_measured else caused)
-        if planned.threat == CLEAN and figure.frames:
-            self._save_false_alarms(planned)
-        if planned.subject.approaches:
-            self._save_strip(figure, planned.subject)
+        with self.attempt(f"Some pictures of {figure.model}"):
+            self._save_examples(figure, rows[:most])
+            self._save_sample(figure, np.arange(len(figure.images)) if is_measured else caused)
+            if planned.threat == CLEAN and figure.frames:
+                self._save_false_alarms(planned)
+            if planned.subject.approaches:
+                self._save_strip(figure, planned.subject)
 
     def _pixels_of(self, planned: PlannedFigure) -> int:
         return prod(self.runner.frame(planned.subject, self._scene(planned.images[0])).pixels.shape[:2])

@@ -1,7 +1,7 @@
 """The runner for detectors. Outcomes are still those of single signs, but the work is cut by frames."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,10 @@ class FrameRunner(Runner):
         found = []
         for sign in planned.images.tolist() if images is None else images:
             scene = self.scenes.of_sign[sign]
-            answer = self.frame_details(planned, scene)["answers"][scene.signs.index(sign)]
-            found.append(Outcome(bool(answer == planned.subject.outputs[self.dataset.labels[sign]]), answer))
+            details, index = self.frame_details(planned, scene), scene.signs.index(sign)
+            answer = details["answers"][index]
+            is_right = bool(answer == planned.subject.outputs[self.dataset.labels[sign]])
+            found.append(Outcome(is_right, answer, {"near_tie": index in details["near_ties"]}))
         return found
 
     def frame_counts(self, planned: PlannedFigure) -> FrameCounts | None:
@@ -56,7 +58,7 @@ class FrameRunner(Runner):
             )
             found.append(np.reshape(details["boxes"], (-1, 6)))
         own_groups = [int(groups[s.signs[0]]) if s.signs else -1 - number for number, s in enumerate(scenes)]
-        return FrameCounts(false_alarms, own_groups, average_precision(labelled, found))
+        return FrameCounts(false_alarms, own_groups, average_precision(labelled, found), [s.number for s in scenes])
 
     def scenes_of(self, planned: PlannedFigure) -> list[Scene]:
         """For a measured threat: the frames of its signs, and its share of the others."""
@@ -74,7 +76,12 @@ class FrameRunner(Runner):
             )
         pixels = detector_of(subject).fitted(whole)
         boxes = rescaled(torch.from_numpy(self.scenes.boxes(scene, whole.shape)), whole.shape, pixels.shape)
-        return Frame(scene.number, pixels, boxes.numpy(), self._labels(subject, scene), self.scenes.are_placed)
+        labels, photo_size = self._labels(subject, scene), (whole.shape[0], whole.shape[1])
+        frame = Frame(scene.number, pixels, boxes.numpy(), labels, self.scenes.are_placed, photo_size)
+        if not (subject.approaches and scene.signs):
+            return frame
+        drive_id = self.scenes.drives(subject.approaches)[scene.signs[0]]
+        return replace(frame, approach_ids=subject.approaches.first_frames(scene.signs), drive_id=drive_id)
 
     def _labels(self, subject: Subject, scene: Scene) -> np.ndarray:
         return subject.outputs[self.dataset.labels[list(scene.signs)]]

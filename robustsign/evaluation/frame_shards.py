@@ -29,6 +29,9 @@ class Frame:
     boxes: np.ndarray
     labels: np.ndarray  # the model's outputs
     are_placed: bool
+    photo_size: tuple[int, int]  # before it was scaled
+    approach_ids: Sequence[int] = ()  # under a decision rule: of its signs
+    drive_id: int | None = None  # under a decision rule: shared by all frames that approaches link
 
     def signs(self, device: torch.device) -> Signs:
         return Signs(torch.tensor(self.boxes, device=device), torch.tensor(self.labels, device=device), self.are_placed)
@@ -43,18 +46,21 @@ class Frame:
         signs = self.signs(device)
         batch = Batch(to_floats(self.pixels[None], device), signs.labels.new_zeros(1), [self.number], seed)
         if threat.on_frames == "sign":
-            return _on_each_sign(threat, batch, signs.boxes), signs
+            return _on_each_sign(threat, batch, signs.boxes, self.approach_ids), signs
+        drive = None if self.drive_id is None else [self.drive_id]
+        batch = replace(batch, approach_ids=drive, photo_size=self.photo_size)
         if threat.moves_signs and len(self.boxes):
             signs = replace(signs, boxes=torch.stack([_moved(box, threat, batch) for box in signs.boxes]))
         return threat.apply(batch), signs
 
 
-def _on_each_sign(threat: Measured, batch: Batch, boxes: Tensor) -> Tensor:
+def _on_each_sign(threat: Measured, batch: Batch, boxes: Tensor, approach_ids: Sequence[int]) -> Tensor:
     frame = batch.images.clone()
     for index, box in enumerate(boxes):
         sign = frame[..., *whole_pixels(box, (frame.shape[2], frame.shape[3]))]
         # A frame's number is its first sign's position in the dataset, and the others follow it.
-        sign.copy_(threat.apply(replace(batch, images=sign, ids=[batch.ids[0] + index])))
+        ids, approach = [batch.ids[0] + index], approach_ids[index : index + 1]
+        sign.copy_(threat.apply(replace(batch, images=sign, ids=ids, approach_ids=approach)))
     return frame
 
 
@@ -115,8 +121,15 @@ class FrameShard:
 def _measured(detector: Detector, frame: Tensor, signs: Signs) -> Outcome:
     """A whole frame's outcome, from which those of its signs are read."""
     (every,) = detector.detect(frame, _LEAST_SCORE_FOR_PRECISION)
-    answers, false_alarms = signs.read(every.only(every.scores >= detector.least_score), detector.classes)
-    details = {"answers": answers, "false_alarms": false_alarms, "signs": signs.boxes.tolist(), "boxes": as_rows(every)}
+    found = every.only(every.scores >= detector.least_score)
+    answers = signs.answers(found, detector.classes)
+    details = {
+        "answers": answers,
+        "near_ties": signs.near_ties(every, detector.least_score, detector.classes),
+        "false_alarms": signs.false_alarms(found),
+        "signs": signs.boxes.tolist(),
+        "boxes": as_rows(every),
+    }
     return Outcome(answers == signs.labels.tolist(), 0, details)
 
 

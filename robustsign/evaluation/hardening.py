@@ -21,9 +21,9 @@ from robustsign.core.text import name_key
 from robustsign.data import seen
 from robustsign.data.dataset import Dataset
 from robustsign.data.labels import split_named
-from robustsign.data.sampling import training_splits
+from robustsign.data.sampling import is_cut_by_looks, training_splits
 from robustsign.evaluation import matching
-from robustsign.evaluation.held_out import held_out
+from robustsign.evaluation.held_out import cuts_by_looks, held_out
 from robustsign.models.export import as_graph, facts_of, write_checked
 from robustsign.models.exposure import RECROPS, Exposure, exposure_of
 from robustsign.models.model import Model
@@ -74,6 +74,7 @@ class Hardening:
         self.threats = [threat.set_up(request) for threat in threats]
         self.descriptions = [threat.described(request) for threat in self.threats]
         self.outputs = matching.match(model, dataset).outputs
+        self.cuts_by_looks = cuts_by_looks(model, dataset) and is_cut_by_looks(dataset)
         self.training, self.validation = self._images_to_learn_from()
         self.recipe = {
             "model": model.digest,
@@ -97,6 +98,12 @@ class Hardening:
             note = f"{used} images are left out of both tests, as they serve the training or show a sign that does."
             return replace(self.dataset, splits=splits, has_splits=True, notes=[*self.dataset.notes, note])
         return self.dataset
+
+    @property
+    def may_test_on_trained_signs(self) -> bool:
+        """Whether only their looks kept the frames of one sign from lying on both sides of the cut."""
+        is_declared = self.dataset.has_splits or self.settings.attack.frames_per_sign == 1
+        return not is_declared and is_cut_by_looks(self.dataset)
 
     def train(self) -> None:
         """Writes `file`, unless it is there. A training that was killed carries on from its checkpoint."""
@@ -131,7 +138,8 @@ class Hardening:
                 f"{dataset.source} has only test images, and a model that trained on those could not be tested. "
                 "Give --data a dataset with a training split too."
             )
-        splits, is_known = training_splits(dataset), self.outputs[dataset.labels] != matching.NO_OUTPUT
+        splits = training_splits(dataset, self.cuts_by_looks)
+        is_known = self.outputs[dataset.labels] != matching.NO_OUTPUT
         training, validation = (splits[name][is_known[splits[name]]] for name in ("train", "val"))
         if not len(training) or not len(validation):
             raise InputError(f"{dataset.source} has too few training images of the classes of {self.model.name}.")
@@ -155,13 +163,14 @@ class Hardening:
             "crop": self.dataset.crop,
             "trained_on": self.dataset.digest,
             "trained_images": record,
+            "cut_by_looks": self.cuts_by_looks,
             "exposure": Exposure(views=earlier["views"] | views, is_complete=earlier["is_complete"]),
             RECIPE_KEY: self.recipe,
         }
 
     def _trainable(self, graph: onnx.ModelProto) -> TunableOnnx:
         model, original = self.model, self.folder / "original.onnx"
-        write_checked(graph, {}, original, self.judge, model, model.target.judge)
+        write_checked(graph, {}, original, self.judge, model, model.target.judge, replaces=True)
         try:
             return TunableOnnx(original, model.name, self.judge, probe_images(model.target.size).to(model.device))
         except ModelError as error:

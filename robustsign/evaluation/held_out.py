@@ -7,6 +7,7 @@ import numpy as np
 from robustsign.core.errors import InputError
 from robustsign.data import seen
 from robustsign.data.dataset import Dataset
+from robustsign.data.near_copies import has_unnamed_signs
 from robustsign.data.sampling import training_splits
 from robustsign.models.model import Model
 
@@ -18,6 +19,11 @@ class HeldOut:
     is_sure: bool = True  # false where the model cannot say which images trained it
 
 
+def cuts_by_looks(model: Model, dataset: Dataset) -> bool:
+    """A model that trained on this data keeps the cut that it had, or its training images would be tested."""
+    return model.card.get("trained_on") != dataset.digest or bool(model.card.get("cut_by_looks"))
+
+
 def held_out(model: Model, dataset: Dataset) -> HeldOut:
     every = images = dataset.indices("test")
     if not len(every):
@@ -27,7 +33,7 @@ def held_out(model: Model, dataset: Dataset) -> HeldOut:
         )
     trained_on, record = model.card.get("trained_on"), model.card.get("trained_images")
     if trained_on == dataset.digest and not dataset.has_splits:
-        images = training_splits(dataset)["test"]
+        images = training_splits(dataset, cuts_by_looks(model, dataset))["test"]
     if trained_on == dataset.digest and dataset.rendered:
         return HeldOut(images)  # our own splits share no image
     if record:
@@ -46,4 +52,6 @@ def held_out(model: Model, dataset: Dataset) -> HeldOut:
         f"{len(every) - len(images)} images of this data trained {model.name}, or show a sign that did, "
         f"so it is tested on the {len(images)} held out."
     )
+    if trained_on == dataset.digest and not dataset.has_splits and has_unnamed_signs(dataset, every):
+        note += " The data does not say which images show one sign. If some lie on both sides, figures are too high."
     return HeldOut(images, note if len(images) < len(every) else "")

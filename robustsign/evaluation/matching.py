@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from robustsign.core.errors import InputError, some
-from robustsign.core.text import whole_number
+from robustsign.core.numbers import whole_number
 from robustsign.data.class_table import ClassTable, SignClass
 from robustsign.data.classes import class_index
 from robustsign.data.dataset import Dataset

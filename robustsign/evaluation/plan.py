@@ -1,7 +1,7 @@
 """Works out which figures a run needs. It checks its inputs, so that bad ones fail before any long work."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -23,16 +23,17 @@ from robustsign.data.repeats import repeats_of
 from robustsign.data.sampling import stratified_order
 from robustsign.evaluation import detector_plans, matching, transfer
 from robustsign.evaluation.held_out import held_out
+from robustsign.evaluation.idle_flags import refuse_idle_flags
 from robustsign.evaluation.runner import PlannedFigure, Subject
 from robustsign.models.model import Model
 from robustsign.results import where
 from robustsign.results.derived import EVERY_THREAT
-from robustsign.results.requirements import Requirement, read_requirements
+from robustsign.results.requirements import Requirement, file_facts, read_requirements
 from robustsign.results.results import MISSED, Scope
-from robustsign.threats.catalogue import Catalogue
+from robustsign.threats.catalogue import Catalogue, strongest
 from robustsign.threats.corruptions import CLEAN
 from robustsign.threats.description import Description
-from robustsign.threats.threat import Request, Threat
+from robustsign.threats.threat import Request, Threat, settings_for
 
 log = logging.getLogger(__name__)
 _IDENTIFYING_IMAGES = 64
@@ -47,25 +48,32 @@ class Plan:
         helper: Model | None = None,
         threats: Sequence[Any] = (),
         only_required: bool = False,
+        flags: Collection[str] = (),
     ) -> None:
         """`helper` is a model to transfer examples from, and `threats` are the user's, as Python objects.
 
         With `only_required`, the requirements choose the threats, and not the suite.
+        `flags` are the settings that were given as flags, each of which must be able to act.
         """
         attack, on_frames = settings.attack, any(model.detector for model in models)
         self.scenes = detector_plans.scenes_for(models, dataset, settings) if on_frames else None
         dataset = self.scenes.dataset if self.scenes else dataset
         if attack.limit and attack.first:
             raise InputError("--limit draws a sample and --first takes the first images. Give only one of them.")
-        self.dataset, self.settings, self.warnings = dataset, settings, list(dataset.notes)
+        self.dataset, self.warnings = dataset, list(dataset.notes)
         self.approaches = find_approaches(dataset, attack.decision) if attack.decision else None
         self.warn(self.approaches.warnings if self.approaches else [])
         self.repeats = repeats_of(dataset, attack.frames_per_sign)
         self.catalogue, self._helper_digest = Catalogue(attack, threats), helper.digest if helper else ""
         self.threats = self.catalogue.descriptions(attack, self._helper_digest) | {EVERY_THREAT.name: EVERY_THREAT}
         self.requirements = read_requirements(Path(attack.require)) if attack.require else []
+        self.requirements_file = file_facts(Path(attack.require)) if attack.require else None
         named = [requirement.threat(self.threats).name for requirement in self.requirements]
+        self.only_required, self._suite_of_requirements = only_required, attack.suite
         self.has_suite = not only_required or EVERY_THREAT.name in named
+        if only_required and self.has_suite:
+            attack = attack.model_copy(update={"suite": "audit"})
+        self.settings = settings.model_copy(update={"attack": attack})
         self._chosen = self.catalogue.chosen(Request(attack, dataset=dataset)) if self.has_suite else [CLEAN]
         if only_required:
             self._chosen += [self.catalogue.named(name) for name in named if name != EVERY_THREAT.name]
@@ -73,13 +81,15 @@ class Plan:
             self.warn(detector_plans.warnings(self.scenes, self._chosen))
             self._chosen = [threat for threat in self._chosen if threat.on_frames]
         for threat in self._chosen:
-            threat.set_up(
-                Request(attack, dataset=dataset, on_frames=on_frames)
-            )  # raises where the data does not suit it
-            models = [threat.model_for(model, attack) for model in models]
-        matches = [(model, matching.match(model, dataset)) for model in _named_apart(models)]
-        sizes = {model.name: model.target.size for model, _ in matches}
-        self.threats |= self.catalogue.descriptions(attack, self._helper_digest, sizes)
+            threat.set_up(Request(attack, dataset=dataset, on_frames=on_frames))  # raises where the data does not suit
+        models, self.judged_models = self._models_to_test(models)
+        refuse_idle_flags(flags, attack, self.threats, [*named, *(threat.name for threat in self._chosen)], models)
+        matches = [(model, matching.match(model, dataset)) for model in models]
+        by_model = {
+            model.name: Request(settings_for(model, dataset, attack), size_without_model=model.target.size)
+            for model in models
+        }
+        self.threats |= self.catalogue.descriptions(attack, self._helper_digest, by_model)
         if self.scenes:
             self.threats |= detector_plans.descriptions(self.catalogue, attack)
         self.class_table = matching.class_table(dataset, matches)
@@ -97,7 +107,8 @@ class Plan:
             properties = self.properties if requirement.where else pd.DataFrame()
             requirement.check(list(self.assumptions), self.class_table, self.threats, properties, on_frames)
             for subject in self.subjects:
-                if requirement.model in (None, subject.model.name):
+                name = subject.model.name
+                if requirement.model in (None, name) and name in self.judged_models[requirement.key]:
                     self._plan_requirement(subject, requirement, position)
         if any(figure.threat.needs_regions for figure in self.figures):
             dataset.regions(self.subjects[0].order[:1], (1, 1))  # raises where the data has none
@@ -118,6 +129,30 @@ class Plan:
     @cached_property
     def properties(self) -> pd.DataFrame:
         return describe_images(self.dataset, self.dataset.indices("test"))
+
+    def _models_to_test(self, given: Sequence[Model]) -> tuple[list[Model], dict[str, list[str]]]:
+        """Return the models and, by the key of each requirement, the names of those that it is about.
+
+        A certificate needs the models wrapped. In a suite that holds for every threat. A requirement on a
+        certificate must not decide which model the others are about, so `verify` tests both where it needs both.
+        """
+        wrapped = list(given)
+        for threat in self._chosen:
+            wrapped = [threat.model_for(one, settings_for(one, self.dataset, self.settings.attack)) for one in wrapped]
+        wanted = {
+            requirement.key: given if self.only_required and not self._is_on_certificate(requirement) else wrapped
+            for requirement in self.requirements
+        }
+        distinct = [model for model in wrapped if model not in given]
+        models = [*given, *distinct] if any(own is given for own in wanted.values()) else wrapped
+        named = _named_apart(models)
+        return named, {
+            key: [renamed.name for model, renamed in zip(models, named, strict=True) if model in own]
+            for key, own in wanted.items()
+        }
+
+    def _is_on_certificate(self, requirement: Requirement) -> bool:
+        return requirement.threat(self.threats).kind == "certificate"
 
     def _names(self, rows: Sequence[int]) -> str:
         return some(self.class_table.rows[row].name for row in rows)
@@ -152,7 +187,12 @@ class Plan:
                 f"{dataset.source} has no test image of {self._names(self.scope.classes) or 'any class'} for "
                 f"{model.name}."
             )
-        seed = None if self.settings.attack.first else self.settings.seed
+        first = self.settings.attack.first
+        if first and first < len(images) and not (self.repeats and self.repeats.shuffled):
+            self.assumptions[model.name].append(
+                f"the first {first:,} files stand for all, though their order is not random"
+            )
+        seed = None if first else self.settings.seed
         if self.approaches:
             order = self.approaches.in_order(dataset, images, seed)
         else:
@@ -165,7 +205,8 @@ class Plan:
         model, attacked = subject.model, any(threat.about.kind == "attack" for threat in self._chosen)
         needs_stand_in = attacked and not model.is_ours and transfer.is_needed(subject, self.dataset)
         order = self._within(self.scope, subject.order).tolist()
-        return Request(self.settings.attack, model, self.dataset, order, self._helper_digest, needs_stand_in)
+        settings = settings_for(model, self.dataset, self.settings.attack)
+        return Request(settings, model, self.dataset, order, self._helper_digest, needs_stand_in)
 
     def _within(self, scope: Scope, images: np.ndarray) -> np.ndarray:
         if scope.classes:
@@ -180,7 +221,8 @@ class Plan:
         for threat in threats:
             alike = [other.severity for other in threats if other.name == threat.name]
             default = self.threats[threat.name].default_for(subject.model.name)
-            figure = self._planned(subject, threat, self.scope)
+            is_for_every_threat = self.only_required and threat != CLEAN
+            figure = self._planned(subject, threat, self.scope, EVERY_THREAT.name if is_for_every_threat else "")
             figure.is_headline = (
                 threat.severity == (default if default in alike else max(alike)) and not threat.about.curve_of
             )
@@ -196,6 +238,7 @@ class Plan:
             outputs.append(subject.model.outputs)
         scope = Scope(table.matching(requirement.classes), tuple(requirement.where), read_as if outputs else ())
         request = self.request(subject)
+        request = replace(request, settings=request.settings.model_copy(update={"suite": self._suite_of_requirements}))
         if scope != self.scope:
             unaimed = requirement.model_copy(update={"read_as": [], "count": None})
             scope = replace(scope, label=(requirement if outputs else unaimed).subject())
@@ -204,35 +247,38 @@ class Plan:
             return
         severity = named.default_for(subject.model.name) if requirement.severity is None else requirement.severity
         threat = threat.set_up(request, severity)
-        if threat.severity != severity and not self.has_suite:
+        if threat.severity != severity and self.only_required:
             raise InputError(f"'{requirement.title}' needs a run of its own, with --sticker-size {severity}.")
         threat = threat.aimed_at(ReadAs(tuple(outputs))) if outputs else threat
-        figure = self._planned(subject, threat, scope)
+        figure = self._planned(subject, threat, scope, requirement.key)
         if not subject.can_face(threat) and threat.after:  # the weaker attack can still fail it
-            figure = self._planned(subject, threat.after[0], scope)
+            figure = self._planned(subject, threat.after[0], scope, requirement.key)
         self.required[position, subject.model.name] = figure
 
     def _evidence_for(self, named: Description) -> Threat | None:
-        """Of the run's threats: the named one's checker, or else itself, or else an attack that includes it."""
-        chosen = {threat.name: threat for threat in self._chosen}
-        if named.checked_by in chosen or (named.checked_by and not self.has_suite):
-            stronger = self.catalogue.named(named.checked_by)
-            if named.name in stronger.about.includes:
-                return stronger
-        including = (t for t in self._chosen if named.name in t.about.includes and t.about.kind == "attack")
-        return chosen.get(named.name) or next(including, None)
+        """Return the strongest attack within the named one's budget: of all under `verify`, else of the run's."""
+        if self.only_required and named.name in (threat.name for threat in self._chosen):
+            return strongest(named.name, self.catalogue.threats.values())
+        return strongest(named.name, self._chosen)
 
-    def _planned(self, subject: Subject, threat: Threat, scope: Scope) -> PlannedFigure:
-        """The figure of this threat and scope, which is added unless the plan has it."""
+    def _planned(self, subject: Subject, threat: Threat, scope: Scope, added_for: str) -> PlannedFigure:
+        """Return the figure of this threat and scope, which is added unless the plan has one that can serve.
+
+        `verify` grows a sample until its requirement is decided, so there no two requirements share one.
+        """
         alike = [figure for figure in self.figures if (figure.subject, figure.threat.name) == (subject, threat.name)]
-        for figure in alike:
-            if (figure.threat.severity, figure.scope) == (threat.severity, scope):
+        for figure in (
+            figure for figure in alike if (figure.threat.severity, figure.scope) == (threat.severity, scope)
+        ):
+            if not figure.added_for or added_for in figure.added_for:
+                return figure
+            if not self.only_required:
+                figure.added_for += (added_for,)
                 return figure
         is_headline = not (scope.label or threat.about.curve_of or any(figure.is_headline for figure in alike))
-        count = threat.sample.size(self.settings.attack)
-        self.figures.append(
-            figure := PlannedFigure(subject, threat, self._within(scope, subject.order), count, scope, is_headline)
-        )
+        pool, count = self._within(scope, subject.order), threat.sample.size(self.settings.attack)
+        figure = PlannedFigure(subject, threat, pool, count, scope, is_headline, (added_for,) if added_for else ())
+        self.figures.append(figure)
         return figure
 
 

@@ -16,14 +16,15 @@ from robustsign.data.approaches import Approaches
 from robustsign.data.dataset import Dataset
 from robustsign.data.surroundings import surroundings
 from robustsign.evaluation.shards import Executor, Shard, Task
-from robustsign.evaluation.store import OutcomeStore
+from robustsign.evaluation.store import Lifetime, OutcomeStore
 from robustsign.models.model import Model
 from robustsign.results.false_alarms import FrameCounts
 from robustsign.results.results import Scope
 from robustsign.threats.keys import key_of
+from robustsign.threats.outside import Outside
 from robustsign.threats.threat import Threat
 
-_HARNESS_REVISION = 1  # raise it when the grading changes, so that no stored outcome is reused
+_HARNESS_REVISION = 2  # raise it when the grading changes, so that no stored outcome is reused
 _LARGEST_BATCH, _GPU_FACTOR = 256, 8
 T = TypeVar("T")
 
@@ -50,11 +51,16 @@ class PlannedFigure:
     count: int | None = None  # how many it draws, or how many approaches; None for all
     scope: Scope = field(default_factory=Scope)
     is_headline: bool = False
+    added_for: tuple[str, ...] = ()  # the keys of the requirements that asked for it; none for one of the suite
     early_looks: int = 0
 
     @property
     def images(self) -> np.ndarray:
         return self.first(self.count)
+
+    def is_informed_by(self, other: "PlannedFigure") -> bool:
+        """Whether `other` would have run too, had the file held only this figure's requirement."""
+        return not other.added_for or (bool(self.added_for) and set(self.added_for) <= set(other.added_for))
 
     @property
     def pool_size(self) -> int:
@@ -76,12 +82,13 @@ class Runner:
 
     def job_key(self, subject: Subject, threat: Threat) -> str:
         matched_data = [self.dataset.digest, subject.outputs.tolist()]
-        if subject.approaches and threat.sample.by_approach:
+        if subject.approaches and (threat.sample.by_approach or threat.lasts):
             matched_data.append(subject.approaches.digest)
-        return storage.digest([_HARNESS_REVISION, subject.identity, matched_data, key_of(threat), self.seed])
+        revisions = [_HARNESS_REVISION, *(each.revision for each in _with_earlier(threat))]
+        return storage.digest([revisions, subject.identity, matched_data, key_of(threat), self.seed])
 
     def job(self, subject: Subject, threat: Threat) -> int:
-        return self.store.job(self.job_key(subject, threat))
+        return self.store.job(lifetime_of(subject, threat) + self.job_key(subject, threat))
 
     def outcomes(self, planned: PlannedFigure, images: Sequence[int] | None = None) -> list[Outcome]:
         """All of a finished figure's, or those of `images` with their examples."""
@@ -104,6 +111,7 @@ class Runner:
             self.seed,
             None if regions is None else torch.from_numpy(regions).to(model.device),
             None if around is None else to_floats(around, model.device),
+            subject.approaches.first_frames(images) if subject.approaches else None,
         )
 
     def context(
@@ -185,7 +193,15 @@ class Runner:
                 helpers={t.model: self.helper_for(self.subjects[t.model]) for t in pending if t.threat.needs_helper},
                 seed=self.seed,
                 surroundings=around,
+                approach_ids=approaches.first_frames(ids) if approaches else None,
             )
+
+
+def lifetime_of(subject: Subject, threat: Threat) -> Lifetime:
+    """A model's code is known by its weights and its scores too, which is enough to resume but not to reuse."""
+    if isinstance(threat, Outside):
+        return Lifetime.ONE_COMMAND
+    return Lifetime.UNTIL_FINISHED if subject.model.is_code else Lifetime.FOR_GOOD
 
 
 def _shared_work(figure: PlannedFigure) -> Hashable:

@@ -7,7 +7,6 @@ false pass, and the earlier looks share another 2.5% equally. Together they stay
 import logging
 from collections.abc import Callable
 from math import ceil, log
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,7 @@ from robustsign.core.errors import InputError
 from robustsign.evaluation.assembling import Origins
 from robustsign.evaluation.plan import Plan
 from robustsign.evaluation.runner import PlannedFigure
-from robustsign.results.derived import EVERY_THREAT
-from robustsign.results.requirements import FALSE_ALARMS, Requirement, read_requirements
+from robustsign.results.requirements import FALSE_ALARMS, Requirement
 from robustsign.results.results import Results
 from robustsign.results.statistics import TAIL, clopper_pearson, effective_size
 from robustsign.results.verdicts import judge
@@ -33,8 +31,6 @@ def for_verifying(settings: Settings) -> Settings:
     if not settings.attack.require:
         raise InputError("verify needs a file of requirements. Give it with --require.")
     chosen: dict[str, Any] = {"only": [], "severity": [], "tested_classes": []}
-    if any(r.condition == EVERY_THREAT.name for r in read_requirements(Path(settings.attack.require))):
-        chosen["suite"] = "audit"
     return settings.model_copy(update={"attack": settings.attack.model_copy(update=chosen)})
 
 
@@ -46,9 +42,11 @@ def looks(images: int) -> list[int]:
 
 def until_decided(plan: Plan, measure: Callable[[], tuple[Results, Origins]]) -> tuple[Results, Origins]:
     most = plan.settings.attack.limit or plan.settings.attack.first
-    # A suite's figures have their sizes, and clean images cost so little that all are read at once.
-    growing = [f for f in plan.required.values() if f.threat != CLEAN and (f.scope.label or not plan.has_suite)]
+    # Clean images cost so little that all are read at once.
+    growing = [figure for figure in plan.required.values() if figure.threat != CLEAN]
     sizes = {figure: looks(min(figure.pool_size, most or figure.pool_size)) for figure in growing}
+    if plan.settings.attack.first:  # a beginning of the files is no fair sample of them, so there is no early look
+        sizes = {figure: own[-1:] for figure, own in sizes.items()}
     for (position, model), figure in plan.required.items():
         plan.warn(_out_of_reach(plan, plan.requirements[position], model, figure.first(most)))
     for figure, own in sizes.items():

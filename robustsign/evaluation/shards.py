@@ -8,10 +8,10 @@ from itertools import groupby
 import numpy as np
 import torch
 
-from robustsign.attacks.harness import Batch, Outcome, Trial
+from robustsign.attacks.harness import Batch, Outcome, Trial, measured_outcomes
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.stickers.scanner import Scanner
-from robustsign.attacks.target import Scorer, decide_all
+from robustsign.attacks.target import Scorer, scores_of_all
 from robustsign.core.devices import seed_torch
 from robustsign.evaluation.frame_shards import FrameShard
 from robustsign.models.model import Model
@@ -39,6 +39,7 @@ class Shard:
     helpers: Mapping[int, Scorer]  # by model: another to transfer examples from
     seed: int
     surroundings: np.ndarray | None = None
+    approach_ids: list[int] | None = None
 
 
 Finished = tuple[list[int], dict[int, list[Outcome]]]  # images, and their outcomes by job
@@ -98,19 +99,17 @@ class Worker:
         labels = torch.tensor(shard.labels[model][rows], device=images.device)
         regions = None if shard.regions is None else torch.tensor(shard.regions[rows], device=images.device)
         around = None if shard.surroundings is None else to_floats(shard.surroundings[rows], images.device)
-        return Batch(images[rows], labels, shard.ids[rows], shard.seed, regions, around)
+        approach_ids = shard.approach_ids and shard.approach_ids[rows]
+        return Batch(images[rows], labels, shard.ids[rows], shard.seed, regions, around, approach_ids)
 
     def _measure(
         self, shard: Shard, images: torch.Tensor, tasks: Sequence[Task], threat: Measured, rows: slice
     ) -> dict[int, list[Outcome]]:
         changed = threat.apply(self._batch(shard, images, tasks[0].model, rows))
-        answers = decide_all([self.models[task.model].target for task in tasks], changed)
+        scores = scores_of_all([self.models[task.model].target for task in tasks], changed)
         return {
-            task.job: [
-                Outcome(a == label, a)
-                for a, label in zip(own.tolist(), shard.labels[task.model][rows].tolist(), strict=True)
-            ]
-            for task, own in zip(tasks, answers, strict=True)
+            task.job: measured_outcomes(task_scores, shard.labels[task.model][rows].tolist())
+            for task, task_scores in zip(tasks, scores, strict=True)
         }
 
     def _attack(

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from enum import StrEnum
 from io import BytesIO
 from pathlib import Path
 
@@ -25,22 +26,46 @@ COMMIT;
 """
 
 
+class Lifetime(StrEnum):
+    """How long a job's outcomes are kept. The value starts the job's key.
+
+    A user's code can depend on anything, such as a file that it opens now and then, so no key can identify it.
+    """
+
+    FOR_GOOD = ""
+    UNTIL_FINISHED = "unfinished:"  # a killed evaluation resumes, and a repeated one starts afresh
+    ONE_COMMAND = "once:"
+
+
 class OutcomeStore:
     """A job is one model under one condition. Its key covers all that its outcomes depend on."""
 
     def __init__(self, path: Path | None = None) -> None:
         self._database = sqlite3.connect(path or "")  # without a path, in a temporary file
         try:
-            storage.check_version(
-                path or Path(), "outcomes", self._database.execute("PRAGMA user_version").fetchone()[0]
-            )
-            if self._database.execute("PRAGMA quick_check").fetchone() != ("ok",):
+            (version,) = self._database.execute("PRAGMA user_version").fetchone()
+            storage.check_version(path or Path(), "outcomes", version)
+            tables = {name for (name,) in self._database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+            is_foreign = tables not in (set(), {"jobs", "outcomes"})
+            if is_foreign or self._database.execute("PRAGMA quick_check").fetchone() != ("ok",):
                 raise sqlite3.DatabaseError
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:
             raise storage.damaged(path or Path()) from error
         self._database.executescript(_SCHEMA)
+        self._forget(Lifetime.ONE_COMMAND)
+
+    def finish(self) -> None:
+        """Forget the outcomes of users' code, once an evaluation has its results."""
+        self._forget(Lifetime.ONE_COMMAND)
+        self._forget(Lifetime.UNTIL_FINISHED)
+
+    def _forget(self, lifetime: Lifetime) -> None:
+        jobs = self._database.execute("SELECT id FROM jobs WHERE key LIKE ?", (f"{lifetime}%",)).fetchall()
+        self._database.executemany("DELETE FROM outcomes WHERE job = ?", jobs)
+        self._database.executemany("DELETE FROM jobs WHERE id = ?", jobs)
+        self._database.commit()
 
     def close(self) -> None:
         self._database.close()

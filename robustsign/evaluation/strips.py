@@ -20,7 +20,9 @@ def rows_of_strip(results: Results, figure: AccuracyFigure) -> np.ndarray:
     decisions, read_when_clean = Decisions(results, figure), figure.images[results.clean_correct(figure)]
     share_read = np.isin(decisions.images, read_when_clean).sum(1) / (decisions.images >= 0).sum(1)
     is_dark = results.properties.brightness.loc[decisions.images[:, -1]].to_numpy() < _DARK
-    approach = np.lexsort((-decisions.flickers, is_dark, share_read <= 0.5, decisions.per_approach.correct))[0]
+    approach = np.lexsort(
+        (-decisions.flickers, is_dark, share_read <= 0.5, decisions.every_approach.correct, ~decisions.is_long_enough)
+    )[0]
     rows = np.flatnonzero(np.isin(figure.images, decisions.images[approach]))
     return rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_FRAMES)).round().astype(int)]
 

@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from robustsign.attacks.detectors.boxes import GRADING_REVISION
 from robustsign.attacks.detectors.detector import RESIZINGS, Detector, SecondStage, Size
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.target import Target
@@ -34,7 +35,7 @@ USUAL_SIZE = (640, 640)
 USUAL_SETTINGS = {"fit": "letterbox", "resize": "linear"}  # YOLO's, for a detector where no flag says otherwise
 OWN_SETTINGS = {"score", "nms_overlap", "sign_outputs"}  # that mean nothing to a classifier
 _OF_COCO = {"person", "car", "stop_sign"}
-_OF_A_CLASSIFIER = ("source", "sha256", "preprocessing", "output", "outputs", "patch_cleanser")  # open it again
+_OF_A_CLASSIFIER = ("source", "format", "sha256", "files", "preprocessing", "output", "outputs", "patch_cleanser")
 
 
 @torch.no_grad()
@@ -86,7 +87,12 @@ def open_detector(
     for note in notes:
         log.warning("%s", note)
     identity = supplied.identity(cast(Any, lambda frames: judge(frames)[0].scores), probe)
-    facts = {"layout": layout.name, "score": settings.score, "nms_overlap": detector.most_overlap}
+    facts = {
+        "layout": layout.name,
+        "score": settings.score,
+        "nms_overlap": detector.most_overlap,
+        "grading": GRADING_REVISION,
+    }
     ids = [class_index(name, gtsrb.CLASS_NAMES) for name in names or [""]]
     return Model(
         name=supplied.name,
@@ -96,7 +102,7 @@ def open_detector(
         device=device,
         class_names=names,
         class_ids=None if None in ids else cast(list[int], ids),
-        card={"format": supplied.format, "sha256": supplied.sha256, "notes": notes, "outputs": layout.classes}
+        card={**supplied.file_facts(), "notes": notes, "outputs": layout.classes}
         | {"detector": facts, "preprocessing": {"sign_outputs": list(kept)} if len(kept) < layout.classes else {}},
         files=supplied.files,
         network=supplied.given if isinstance(supplied, PythonModel) else None,

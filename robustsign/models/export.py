@@ -1,5 +1,6 @@
 """Models as ONNX files: ours, users' torch modules, and any of them wrapped in PatchCleanser."""
 
+import filecmp
 import json
 from collections.abc import Mapping
 from dataclasses import replace
@@ -100,9 +101,18 @@ def refuse_overwriting(model: Model, path: Path) -> None:
 
 @torch.no_grad()
 def write_checked(
-    graph: onnx.ModelProto, facts: Mapping[str, Any], path: Path, judge: Adapted, model: Model, expected: Scorer
+    graph: onnx.ModelProto,
+    facts: Mapping[str, Any],
+    path: Path,
+    judge: Adapted,
+    model: Model,
+    expected: Scorer,
+    replaces: bool = False,
 ) -> None:
-    """Writes the graph with the facts in its metadata, if onnxruntime then scores as `expected` does."""
+    """Writes the graph with the facts in its metadata, if onnxruntime then scores as `expected` does.
+
+    A file with other content is replaced only if `replaces` says so.
+    """
     metadata = {entry.key: entry.value for entry in graph.metadata_props}
     onnx.helper.set_model_props(graph, metadata | {EXPORT_KEY: json.dumps(facts)})
     probe = probe_images(model.target.size).to(model.device)
@@ -117,3 +127,5 @@ def write_checked(
         tolerance = 2e-2 if written.reduced_precision else 1e-3
         if agreement(found, expected(probe), tolerance) < 1 - 1.5 / len(probe):
             raise RunError(f"The export of {model.name} scores otherwise than the model, so it was not written.")
+        if path.exists() and not filecmp.cmp(partial, path, shallow=False) and not replaces:
+            raise InputError(f"{path} exists, and is not this export of {model.name}. Move it, or choose another name.")

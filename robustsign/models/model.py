@@ -35,6 +35,11 @@ class Model:
     def is_ours(self) -> bool:
         return "architecture" in self.card
 
+    @property
+    def is_code(self) -> bool:
+        """Whether a part of it is a user's Python code, which no hash covers wholly."""
+        return any(part.network is not None for part in (self, *self.stages))
+
     def named(self, name: str) -> "Model":
         return replace(self, name=name)
 

@@ -16,7 +16,7 @@ from robustsign.classifiers.formats.outputs import DEFAULT_OUTPUT
 from robustsign.classifiers.formats.preprocessing import Preprocessing
 from robustsign.classifiers.formats.supplied import Supplied
 from robustsign.classifiers.formats.user_code import names_code
-from robustsign.config.attack import AttackSettings
+from robustsign.config.attack import USUAL_STICKER, AttackSettings
 from robustsign.config.loading import validated
 from robustsign.config.model import MAX_FRAME_SIDE, MAX_INPUT_SIDE, ModelSettings
 from robustsign.core import storage
@@ -68,8 +68,9 @@ class Opener:
             bare = self._from_source(source.removesuffix(SUFFIX))
             if bare.detector:
                 raise InputError(f"PatchCleanser wraps classifiers, and {bare.name} is a detector.")
-            side = AttackSettings(sticker_size=self.sticker_size).sticker_side(bare.target.size)
-            return with_patch_cleanser(bare, side)
+            # Our own models train on masks for the paper's sticker, at either of their sizes.
+            size = USUAL_STICKER if self.sticker_size is None and bare.is_ours else self.sticker_size
+            return with_patch_cleanser(bare, AttackSettings(sticker_size=size).sticker_side(bare.target.size))
         if names_code(source):
             return self._model(python_objects.from_source(source, self.device, self._most_classes()), source)
         if (path / "model.json").exists() or (path / "weights.safetensors").exists():
@@ -103,7 +104,7 @@ class Opener:
         for note in notes:
             log.warning("%s", note)
         recorded = _recorded(settings, preprocessing, size)
-        card = {"source": source, "format": supplied.format, "sha256": supplied.sha256, "notes": notes}
+        card = {"source": source, **supplied.file_facts(), "notes": notes}
         return Model(
             name=supplied.name,
             target=target,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from robustsign.report.wording import percent, span
-from robustsign.results.comparisons import GateCheck
+from robustsign.results.gate import GateCheck
 from robustsign.results.verdicts import FAIL, INCONCLUSIVE, Verdict
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -15,7 +15,7 @@ _TAGS = {FAIL: "failure", INCONCLUSIVE: "error"}
 
 def junit_xml(verdicts: Sequence[Verdict], gate: Sequence[GateCheck] = ()) -> bytes:
     cases = [(v.model, v.title, v.outcome, f"{v.wording}: {verdict_in_words(v)}") for v in verdicts]
-    cases += [(c.model, f"No worse than before: {c.condition}", c.outcome, c.explanation) for c in gate]
+    cases += [(c.model, f"No worse than before: {c.name}", c.outcome, c.explanation) for c in gate]
     counts = {f"{tag}s": str(sum(case[2] == outcome for case in cases)) for outcome, tag in _TAGS.items()}
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(suites, "testsuite", counts, name="robustsign", tests=str(len(cases)))

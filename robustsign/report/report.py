@@ -57,8 +57,8 @@ class Cell:
 class Report:
     def __init__(self, results: Results, changes: Changes | None = None) -> None:
         self.results, self.changes, self.headline = results, changes, results.headline()
-        self.verdicts, self.gate = judge(results), changes.gate if changes else []
-        outcomes = [*(verdict.outcome for verdict in self.verdicts), *(check.outcome for check in self.gate)]
+        self.verdicts, self.gate = judge(results), changes.gate if changes else None
+        outcomes = [*(verdict.outcome for verdict in self.verdicts), *([self.gate.outcome] if self.gate else [])]
         self.outcome = worst_of(outcomes) if outcomes else "none"
         self.pictures = Pictures(results.pictures)
         self.failures = Failures(results, self.pictures)

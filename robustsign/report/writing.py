@@ -3,6 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -13,12 +14,14 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, pass_context
 
 from robustsign.core import storage
+from robustsign.core.privacy import without_home
 from robustsign.core.text import listing
 from robustsign.report import wording
 from robustsign.report.junit import junit_xml
 from robustsign.report.report import FEW_IMAGES, Report
 from robustsign.report.sections import SECTIONS
 from robustsign.results.comparisons import Changes
+from robustsign.results.ownership import JUNIT, REPORTS, is_ours, refuse_to_replace
 from robustsign.results.results import Results
 from robustsign.results.verdicts import Verdict
 from robustsign.results.withdrawal import hidden
@@ -39,15 +42,20 @@ def templates(*packages: str, **escaping: Any) -> Environment:
 
 
 def write_report(results: Results, folder: Path, changes: Changes | None = None) -> list[Verdict]:
-    report = Report(results, changes)
+    threats = {name: replace(threat, source=without_home(threat.source)) for name, threat in results.threats.items()}
+    if changes:
+        texts = {name: without_home(getattr(changes, name)) for name in ("earlier_run", "command", "settling")}
+        changes = replace(changes, **texts)
+    report = Report(replace(results, info=without_home(results.info), threats=threats), changes)
+    refuse_to_replace(folder, REPORTS, bool(report.verdicts or report.gate))
     contents = {section: content for section in SECTIONS if (content := section.content(report))}
     for name, text in (("report.md", _markdown(report, contents)), ("report.html", _html(report, contents))):
         storage.write_bytes(folder / name, text.encode(errors="replace"))
         storage.remove(hidden(folder / name))
     if report.verdicts or report.gate:
-        storage.write_bytes(folder / "junit.xml", junit_xml(report.verdicts, report.gate))
-    else:
-        storage.remove(folder / "junit.xml")  # it would speak for other results
+        storage.write_bytes(folder / JUNIT, junit_xml(report.verdicts, report.gate.checks if report.gate else ()))
+    elif is_ours(folder / JUNIT):
+        storage.remove(folder / JUNIT)  # it would speak for other results
     return report.verdicts
 
 

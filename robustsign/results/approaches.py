@@ -37,6 +37,9 @@ class Decisions:
             self._table(values[rows]) for values in (figure.images, readings, figure.correct)
         )
         self.running = self._rule.running(self.readings)
+        # Not even a perfect model could decide the others, so they are counted apart.
+        self.is_long_enough = self._rule.decide(np.where(self._is_frame, 0, NOTHING)) != NOTHING
+        self.too_short = int((~self.is_long_enough).sum())
 
     def _table(self, values: np.ndarray) -> np.ndarray:
         table = np.full(self._is_frame.shape, NOTHING)
@@ -44,7 +47,7 @@ class Decisions:
         return table
 
     @cached_property
-    def per_approach(self) -> AccuracyFigure:
+    def every_approach(self) -> AccuracyFigure:
         """A figure like any other, in which an approach's last frame stands for it."""
         figure, last_frames, decided = self.per_frame, self.images[:, -1], self.running[:, -1]
         correct = decided == self.results.labels(last_frames)
@@ -54,6 +57,11 @@ class Decisions:
             correct = self._rule.withstands(self._stands)
         return replace(figure, images=last_frames, correct=correct, predicted=decided, details=None)
 
+    @cached_property
+    def per_approach(self) -> AccuracyFigure:
+        """Of the approaches that are long enough for the rule."""
+        return self.every_approach.only(self.is_long_enough)
+
     @property
     def attacks_frames_singly(self) -> bool:
         """Such an attack is content with any wrong answer in each frame, and never looks at what the rule decides."""
@@ -62,7 +70,7 @@ class Decisions:
     @cached_property
     def at_worst(self) -> AccuracyFigure:
         """As `per_approach`, without the approaches that may have held only because the attack did not go for them."""
-        figure, aims = self.per_approach, self.per_frame.scope.read_as
+        figure, aims = self.every_approach, self.per_frame.scope.read_as
         if self.attacks_frames_singly:
             safe = self._table(~np.isin(self.images[self._is_frame], self._broken_frames()))
             if not aims:
@@ -74,9 +82,9 @@ class Decisions:
         elif figure.threat.held_form_of:
             holds = self._is_whole  # it was chosen against the decision on all the frames
         else:
-            return figure
+            return self.per_approach
         answers = np.where(holds, figure.predicted, aims[0]) if aims else figure.predicted
-        return replace(figure, correct=figure.correct & holds, predicted=answers)
+        return replace(figure, correct=figure.correct & holds, predicted=answers).only(self.is_long_enough)
 
     def _broken_frames(self) -> np.ndarray:
         """By any attack within the same budget."""
@@ -101,7 +109,7 @@ class Decisions:
         """The sign's width in the frame from which each decision no longer changes. NaN where it ends wrong."""
         frames = np.maximum(settling_frame(self.running), self._is_frame.argmax(1))
         widths = self.results.properties.width.loc[self.images[np.arange(len(frames)), frames]].to_numpy()
-        return np.where(self.per_approach.correct & self.has_readings, widths, np.nan)
+        return np.where(self.every_approach.correct & self.has_readings, widths, np.nan)
 
     @cached_property
     def flickers(self) -> np.ndarray:
@@ -127,11 +135,12 @@ class Decisions:
             "approach_accuracy_at_worst": self.at_worst.accuracy,
             "settling_width": pd.Series(self.settling_widths).dropna().median(),
             "flickers": self.flickers.mean(),
+            "approaches_too_short": self.too_short,
         }
 
     def to_frame(self) -> pd.DataFrame:
         """Its rows of approaches.csv."""
-        results, figure = self.results, self.per_approach
+        results, figure = self.results, self.every_approach
         first_frames = self.images[np.arange(len(self.images)), self._is_frame.argmax(1)]
         ids = np.array([*(row.id for row in results.class_table.rows), NOTHING])
         names, labels = np.array([*results.classes, ""], object), results.labels(figure.images)
@@ -147,19 +156,23 @@ class Decisions:
                 "label_name": names[labels],
                 "decided": ids[figure.predicted],
                 "decided_name": names[figure.predicted],
-                "correct": figure.correct,
+                "correct": pd.Series(figure.correct, dtype="boolean").where(self.is_long_enough),
                 "settling_width": pd.array(self.settling_widths, "Int64"),
                 "flickers": pd.array(self.flickers, "Int64"),
                 "scope": figure.scope.label,
+                "too_short": ~self.is_long_enough,
             }
         )
 
 
 def decisions_in(results: Results, figures: Sequence[AccuracyFigure], clauses: Sequence[str] = ()) -> list[Decisions]:
-    """Of the figures that are samples of whole approaches, on the frames that meet the clauses of a `where`."""
-    meets = where.select(clauses, results.properties)
-    rows = {figure: meets.loc[figure.images].to_numpy() for figure in figures if figure.scope.classes != NO_FAIR_SAMPLE}
-    return [Decisions(results, figure, chosen) for figure, chosen in rows.items() if chosen.any()]
+    """Of the figures that are samples of whole approaches, on the frames that meet their own `where` and this one."""
+    found = []
+    for figure in (figure for figure in figures if figure.scope.classes != NO_FAIR_SAMPLE):
+        meets = where.select([*clauses, *figure.scope.where], results.properties)
+        if (rows := meets.loc[figure.images].to_numpy()).any():
+            found.append(Decisions(results, figure, rows))
+    return found
 
 
 def results_table(results: Results) -> pd.DataFrame:

@@ -5,6 +5,11 @@ from typing import Any, NotRequired, TypedDict
 from robustsign.models.exposure import Exposure
 
 
+class FileFacts(TypedDict):
+    name: str
+    sha256: str
+
+
 class DataFacts(TypedDict):
     source: str
     layout: str
@@ -26,12 +31,14 @@ class DetectorFacts(TypedDict):
     layout: str  # of its outputs
     score: float
     nms_overlap: float | None
+    grading: NotRequired[int]  # the revision of how its boxes were graded; 1 before format 3
 
 
 class ModelFacts(TypedDict):
     source: str
     format: str
     sha256: str | None  # of its file
+    files: NotRequired[list[FileFacts]]  # where it has several
     digest: str  # of all that its answers depend on
     input_size: tuple[int, int]
     resize: str
@@ -46,6 +53,14 @@ class ModelFacts(TypedDict):
     detector: NotRequired[DetectorFacts]
     classifier: NotRequired[dict[str, Any]]  # of the one that reads what the detector finds
     patch_cleanser: NotRequired[int]  # the sticker's side, where the model is wrapped
+
+
+class EarlierVerdict(TypedDict):
+    """What the same results were found to be before `report` judged them otherwise."""
+
+    file: FileFacts | None
+    outcome: str
+    unmet: list[str]  # each failed or undecided requirement, with what was found
 
 
 class NotMeasured(TypedDict):
@@ -64,6 +79,10 @@ class RunFacts(TypedDict):
     settings: dict[str, Any]  # as in a config file
     severity_table: str  # or several in words, where the models' sizes chose them
     requirements: list[dict[str, Any]]  # as in their file
+    requirements_file: NotRequired[FileFacts | None]
+    planned_requirements: NotRequired[dict[str, list[str]]]  # by the key of each that shaped the run: its models
+    later_commands: NotRequired[list[str]]  # that changed how the results are judged
+    earlier_verdicts: NotRequired[list[EarlierVerdict]]
     not_measured: list[NotMeasured]  # for want of gradients
     warnings: list[str]
     notes: NotRequired[list[str]]  # what was chosen by the size of a model's input

@@ -1,11 +1,11 @@
 """A detector's false alarms for each frame, with an interval that allows for their coming in bursts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import special
 
-from robustsign.results.statistics import TAIL
+from robustsign.results.statistics import TAIL, clopper_pearson, effective_size
 
 _BURST = 2  # false alarms in each frame of the group that is added to the evidence
 
@@ -17,6 +17,7 @@ class FrameCounts:
     false_alarms: list[int]  # in each frame
     groups: list[int]  # of the frames: those that show one physical sign share a number
     ap50: float
+    numbers: list[int] = field(default_factory=list)  # that identify the frames; none before format 3
 
     @property
     def per_frame(self) -> float:
@@ -36,3 +37,8 @@ class FrameCounts:
         events, frames = counts.sum() / dispersion, len(counts) / dispersion
         low = special.gammaincinv(events, tail) if events else 0
         return float(low / frames), float(special.gammaincinv(events + 1, 1 - tail) / frames)
+
+    def most_counted_up_to(self, cap: int, repeats: float = 1, tail: float = TAIL) -> float:
+        """Return an upper bound on the mean when no frame counts more than `cap`. It holds whatever the bursts."""
+        shares = np.minimum(self.false_alarms, cap) / cap
+        return cap * clopper_pearson(shares.mean(), effective_size(shares, np.array(self.groups), repeats), tail)[1]

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from robustsign.attacks.validity import Finding
 from robustsign.core import storage
 from robustsign.core.errors import InputError
+from robustsign.core.privacy import without_home
 from robustsign.data.class_table import ClassTable
 from robustsign.data.repeats import Repeats
 from robustsign.results import csv_files
@@ -22,22 +23,21 @@ from robustsign.results.csv_files import write_csv
 from robustsign.results.evidence import Evidence
 from robustsign.results.facts import RunFacts
 from robustsign.results.false_alarms import FrameCounts
+from robustsign.results.ownership import EVIDENCE_TABLES, JUNIT, RESULT_FILES, is_ours, refuse_to_replace
 from robustsign.results.results import AccuracyFigure, Results, Scope
-from robustsign.results.withdrawal import OUTDATED, REPORTS, UNFINISHED_JUNIT, hidden
+from robustsign.results.withdrawal import OUTDATED, UNFINISHED_JUNIT, hidden
 from robustsign.threats.description import BOUNDS, Description
 
 log = logging.getLogger(__name__)
-_EVIDENCE_TABLES = ("envelope", "stickers_3d", "stickers_universal", "rejection")
-# results.json is moved last, so that it always speaks for the files beside it.
-_TABLES = ("results", "outcomes", "approaches", "properties", *_EVIDENCE_TABLES)
-_FILES = ("junit.xml", *REPORTS, *(f"{name}.csv" for name in _TABLES), "results.json")
 _SCOPE = TypeAdapter(Scope)
 _KINDS: dict[str, Any] = {bound: kind for kind, bound in BOUNDS.items()}
 
 
 def save_results(results: Results, folder: Path) -> None:
     """All is written aside first, so that a full disk leaves the folder as it was."""
+    refuse_to_replace(folder, RESULT_FILES, bool(results.info["requirements"]))
     earlier = read_content(folder) if (folder / "results.json").is_file() else {}
+    earlier_files = [JUNIT, *RESULT_FILES] if is_ours(folder / JUNIT) else RESULT_FILES
     is_same, staging = earlier.get("key") == results.info["key"], folder / ".partial-results"
     found = _read_pictures(folder, _picture_paths(earlier))
     unchanged = found.items() & results.pictures.items() if is_same else set()
@@ -52,8 +52,10 @@ def save_results(results: Results, folder: Path) -> None:
             (staging / path).write_bytes(picture)
         for path in stale if are_replaced else ():
             (folder / path).unlink()
-        _set_aside(folder, [*pictures, *stale, *(() if is_same else _FILES)], earlier.get("key", ""), not is_same)
-        for path in (*pictures, *_FILES):
+        _set_aside(
+            folder, [*pictures, *stale, *(() if is_same else earlier_files)], earlier.get("key", ""), not is_same
+        )
+        for path in (*pictures, *RESULT_FILES):  # results.json last, so that it always speaks for the others
             if (staging / path).exists():
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 (staging / path).replace(folder / path)
@@ -67,13 +69,14 @@ def _write_tables(results: Results, folder: Path) -> None:
     write_csv(folder / "results.csv", results_table(results))
     if decision_of(results):
         write_csv(folder / "approaches.csv", approaches_table(results))
-    for name in _EVIDENCE_TABLES:
+    for name in EVIDENCE_TABLES:
         if rows := getattr(results.evidence, name):
             write_csv(folder / f"{name}.csv", pd.DataFrame(rows))
     figures = [
         results.row(figure)
         | {"unit": figure.threat.unit, "checks": [asdict(finding) for finding in figure.findings]}
         | {"is_headline": figure.is_headline, "scope": asdict(figure.scope), "early_looks": figure.early_looks}
+        | {"added_for": figure.added_for, "near_ties": figure.near_ties, "available": figure.available}
         | ({"by_frame": asdict(figure.frames)} if figure.frames else {})
         for figure in results.figures
     ]
@@ -89,12 +92,13 @@ def _write_tables(results: Results, folder: Path) -> None:
         "outcomes_sha256": storage.file_digest(folder / "outcomes.csv"),
         "evidence_sha256": _pictures_digest(results.pictures),
     }
-    storage.write_json(folder / "results.json", "results", {**results.info, **vars(results.evidence), **content})
+    whole = {**results.info, **vars(results.evidence), **content}
+    storage.write_json(folder / "results.json", "results", without_home(whole))
 
 
 def _set_aside(folder: Path, paths: Iterable[str], key: str, announce: bool) -> None:
     """Moves the files that are in the way, whoever made them, and leaves all others where they are."""
-    if (junit := folder / "junit.xml").is_file() and announce and junit.read_bytes() == UNFINISHED_JUNIT:
+    if (junit := folder / JUNIT).is_file() and announce and junit.read_bytes() == UNFINISHED_JUNIT:
         junit.unlink()
     sources = {path: hidden(folder / path) if hidden(folder / path).exists() else folder / path for path in paths}
     present = {path: source for path, source in sources.items() if source.exists()}
@@ -112,7 +116,7 @@ def _set_aside(folder: Path, paths: Iterable[str], key: str, announce: bool) -> 
 
 def update_results(folder: Path, changes: Mapping[str, Any]) -> None:
     """Changes some entries of results.json, which keeps its format."""
-    content = json.loads((folder / "results.json").read_bytes()) | dict(changes)
+    content = json.loads((folder / "results.json").read_bytes()) | without_home(dict(changes))
     storage.write_bytes(folder / "results.json", json.dumps(content, indent=1).encode())
 
 
@@ -177,6 +181,9 @@ def _figure(row: Mapping[str, Any], threat: Description, outcomes: pd.DataFrame)
         scope=_SCOPE.validate_python(row.get("scope", {})),
         early_looks=row.get("early_looks", 0),
         frames=FrameCounts(**row["by_frame"]) if "by_frame" in row else None,
+        added_for=tuple(row.get("added_for", ())),
+        near_ties=tuple(row.get("near_ties", ())),
+        available=row.get("available", 0),
     )
 
 

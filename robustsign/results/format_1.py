@@ -19,7 +19,7 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
     catalogue, conditions = Catalogue(attack), [figure["condition"] for figure in content["figures"]]
     catalogue.threats |= {name: Torchattack(name) for name in conditions if name.startswith("torchattacks:")}
     threats = {
-        name: asdict(threat)
+        name: asdict(threat) | {"revision": 1}
         for name, threat in (catalogue.descriptions(attack) | {EVERY_THREAT.name: EVERY_THREAT}).items()
     }
     for threat in threats.values():

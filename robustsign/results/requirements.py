@@ -19,10 +19,12 @@ from pydantic import (
 
 from robustsign.config.loading import SettingError, validated
 from robustsign.config.section import Section, Share, Weight, as_texts
+from robustsign.core import storage
 from robustsign.core.errors import InputError, unknown
 from robustsign.core.text import name_key, read_text, read_toml, with_plain_keys
 from robustsign.data.class_table import ClassTable
 from robustsign.results import where
+from robustsign.results.facts import FileFacts
 from robustsign.results.results import MISSED
 from robustsign.threats.description import Description
 
@@ -68,6 +70,11 @@ class Requirement(Section):
     @property
     def title(self) -> str:
         return self.name or self.in_words()
+
+    @property
+    def key(self) -> str:
+        """Identifies what it demands, under any name and at any place in a file."""
+        return storage.digest(self.model_dump(exclude={"name"}, exclude_defaults=True))[:12]
 
     @property
     def threshold(self) -> float:
@@ -169,7 +176,13 @@ def read_requirements(path: Path) -> list[Requirement]:
         except SettingError as error:
             raise InputError(f"{own.get(error.key, own[''])}: {error}") from None
         requirements[-1]._places = own
+        with requirements[-1]._blamed("where"):
+            where.refuse_unclear_numbers(requirements[-1].where)
     return requirements
+
+
+def file_facts(path: Path) -> FileFacts:
+    return FileFacts(name=str(path), sha256=storage.file_digest(path))
 
 
 def _places(path: Path) -> list[dict[str, str]]:

@@ -1,7 +1,7 @@
 """Outcomes per image with their settings. Every table, interval and picture derives from them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,9 @@ class AccuracyFigure:
     scope: Scope = field(default_factory=Scope)
     early_looks: int = 0  # where `verify` stopped before the data was spent: how many chances it had to do so
     frames: FrameCounts | None = None  # for a detector under a measured threat, where the data has boxes
+    added_for: tuple[str, ...] = ()  # the keys of the requirements that asked for it; none for one of the suite
+    near_ties: tuple[int, ...] = ()  # under a measured threat: the images whose answer rounding could change
+    available: int = 0  # the images or approaches that a larger sample could draw; 0 where that was not recorded
 
     @property
     def condition(self) -> str:
@@ -62,7 +65,7 @@ class AccuracyFigure:
 
     @property
     def accuracy(self) -> float:
-        return float(self.correct.mean())
+        return float(self.correct.mean()) if len(self.correct) else np.nan  # all approaches may be too short
 
     @property
     def status(self) -> str:
@@ -76,6 +79,12 @@ class AccuracyFigure:
     def is_thinned(self) -> bool:
         """Whether its search left some of a sticker's positions untried."""
         return any(details.get("exhaustive") is False for details in self.details or ())
+
+    def only(self, rows: np.ndarray) -> "AccuracyFigure":
+        """Return the figure of these rows alone, without their details."""
+        return replace(
+            self, images=self.images[rows], correct=self.correct[rows], predicted=self.predicted[rows], details=None
+        )
 
     def correct_on(self, images: np.ndarray) -> np.ndarray:
         return self.correct[_rows_of(images, pd.Index(self.images))]
@@ -120,8 +129,13 @@ class Results:
             return "nothing (missed)" if self.of_detectors else "no answer"
         return self.class_table.rows[row].name
 
+    @property
+    def repeats_of_frames(self) -> int:
+        """How many frames may show one scene, where the data does not say which."""
+        return self.repeats.most if self.repeats else 1
+
     def false_alarm_interval(self, counts: FrameCounts, tail: float = TAIL) -> tuple[float, float]:
-        return counts.interval(self.repeats.most if self.repeats else 1, tail)
+        return counts.interval(self.repeats_of_frames, tail)
 
     def false_alarms_in_words(self, counts: FrameCounts) -> str:
         low, high = self.false_alarm_interval(counts)
@@ -147,6 +161,8 @@ class Results:
     ) -> tuple[float, float]:
         """The 95% interval of the accuracy on these rows, or of the mean of other `outcomes` of them."""
         outcomes = figure.correct[rows] if outcomes is None else outcomes
+        if not len(outcomes):
+            return 0, 1
         return interval(outcomes, self.groups(figure.images[rows]), self.repeats_in(figure, rows))
 
     def clean_correct(self, figure: AccuracyFigure) -> np.ndarray:

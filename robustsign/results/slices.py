@@ -38,7 +38,7 @@ class Slice:
 def weakest_slices(results: Results, figure: AccuracyFigure) -> list[Slice]:
     """For each property, its slice that most clearly trails the other images. Significant ones come first."""
     properties, tried = results.properties.reindex(figure.images), []
-    for clause in _clauses(properties):
+    for clause in clauses_for(properties):
         rows = where.select([clause], properties).to_numpy()
         if _FEWEST_IMAGES <= rows.sum() <= len(rows) - _FEWEST_IMAGES:
             own, rest = float(figure.correct[rows].mean()), float(figure.correct[~rows].mean())
@@ -52,7 +52,8 @@ def weakest_slices(results: Results, figure: AccuracyFigure) -> list[Slice]:
     return sorted(best.values(), key=lambda one: (not one.significant, one.accuracy))
 
 
-def _clauses(properties: pd.DataFrame) -> Iterator[str]:
+def clauses_for(properties: pd.DataFrame) -> Iterator[str]:
+    """Yield each value of a column of text, and both sides of a few cuts of a column of numbers."""
     for column in filter(_is_plain, properties):
         values = properties[column].dropna()
         if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2:

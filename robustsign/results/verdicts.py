@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from math import ceil, floor
 
 import numpy as np
 
@@ -25,6 +26,7 @@ _OUTDATED = "A later command in this folder did not finish, so these results may
 _NOT_AT_THE_DECISION = (
     "The attack did not aim at this decision, and one that did might defeat it: at worst, {:.1%} of approaches hold."
 )
+_UNSEEN_BURSTS = "Rarer and larger bursts than these frames show are not ruled out."
 _NO_GROUPS = "each image shows a different physical sign (if not, give --frames-per-sign)"
 
 
@@ -61,24 +63,34 @@ def judge(results: Results, requirements: Sequence[Requirement] | None = None) -
     """Without `requirements`, by those that were stored with the results."""
     if requirements is None:
         requirements = [Requirement.model_validate(entry) for entry in results.info["requirements"]]
-    models, verdicts = [*results.models, *results.info.get("missing_models", [])], []
+    missing, planned = results.info.get("missing_models", []), results.info.get("planned_requirements", {})
     titles: Counter[str] = Counter()
+    verdicts = []
     for requirement in requirements:
-        requirement.check(models, results.class_table, results.threats, results.properties, results.of_detectors)
+        requirement.check(
+            [*results.models, *missing], results.class_table, results.threats, results.properties, results.of_detectors
+        )
         title = requirement.title
         while titles[title]:
             titles[requirement.title] += 1
             title = f"{requirement.title} ({titles[requirement.title]})"
         titles[title] += 1
-        for model in [requirement.model] if requirement.model else models:
-            by_approach = decision_of(results) and requirement.count != FALSE_ALARMS
-            verdict = (
-                _on_approaches(results, requirement, model)
-                if by_approach
-                else _Case(results, requirement, model).verdict()
-            )
+        evidence = _evidence_for(requirement, results) if requirement.key in planned else results
+        for model in (
+            [requirement.model] if requirement.model else [*planned.get(requirement.key, results.models), *missing]
+        ):
+            if decision_of(results) and requirement.count != FALSE_ALARMS:
+                verdict = _on_approaches(evidence, requirement, model)
+            else:
+                verdict = _Case(evidence, requirement, model).verdict()
             verdicts.append(replace(verdict, title=title))
     return verdicts
+
+
+def _evidence_for(requirement: Requirement, results: Results) -> Results:
+    """Leave out what ran only for other requirements, so that no verdict depends on another line of the file."""
+    figures = [figure for figure in results.figures if not figure.added_for or requirement.key in figure.added_for]
+    return replace(results, figures=figures)
 
 
 def _on_approaches(results: Results, requirement: Requirement, model: str) -> Verdict:
@@ -87,6 +99,15 @@ def _on_approaches(results: Results, requirement: Requirement, model: str) -> Ve
     own = {one.per_approach: one for one in decisions_in(results, family, requirement.where)}
     if not own:
         return _Case(results, requirement, model).verdict()  # which says why there is no figure
+    rule = decision_of(results)
+    if not any(len(figure.images) for figure in own):
+        return Verdict(
+            requirement,
+            model,
+            INCONCLUSIVE,
+            f"Every approach has too few frames for the rule {rule}.",
+            more_images_help=True,
+        )
     found, at_worst = (
         _Case(replace(results, figures=figures), requirement, model).verdict()
         for figures in (list(own), [one.at_worst for one in own.values()])
@@ -94,9 +115,11 @@ def _on_approaches(results: Results, requirement: Requirement, model: str) -> Ve
     if found.outcome == PASS and at_worst.outcome != PASS:
         reason = _NOT_AT_THE_DECISION.format(at_worst.rate if requirement.at_most is None else 1 - at_worst.rate)
         found = replace(found, outcome=INCONCLUSIVE, explanation=reason, more_images_help=at_worst.more_images_help)
+    too_short = own[found.figure].too_short if found.figure else 0
+    left_out = f" Left out, as they have too few frames for the rule: {too_short:,} approaches." if too_short else ""
     return replace(
         found,
-        explanation=f"By approach, with the rule {decision_of(results)}: {found.explanation}",
+        explanation=f"By approach, with the rule {rule}: {found.explanation}{left_out}",
         figure=found.figure and own[found.figure].per_frame,
         failures={
             image: own[figure].per_frame
@@ -151,9 +174,8 @@ class _Case:
             self._is_named(figure),
             bool(scope.read_as),
             exact,
+            len(figure.threat.includes) if not figure.threat.curve_of else 0,
             size,
-            figure.status == "ok",
-            len(figure.threat.includes),
         )
 
     def _chosen(self, figure: AccuracyFigure) -> np.ndarray:
@@ -202,7 +224,7 @@ class _Case:
             )
             found = replace(self._open(reason), more_images_help=True)
         else:
-            reason = _WHY_PASSED[figure.bound] + (_THINNED if figure.is_thinned else "")
+            reason = _WHY_PASSED[figure.bound] + (_THINNED if figure.is_thinned else "") + self._untried(figure)
             found = Verdict(self.requirement, self.model, PASS, reason + self._assumptions())
         rate, ends = (1 - good.mean(), (1 - high, 1 - low)) if self.scope.read_as else (good.mean(), (low, high))
         return replace(found, figure=figure, rate=float(rate), interval=ends, n=len(good), failures=failures)
@@ -211,20 +233,27 @@ class _Case:
         """Its rate is no share of the figure's signs, so the explanation holds the numbers."""
         if not (frames := figure.frames):
             return self._open("The data has no boxes, so false alarms cannot be told from signs.")
-        low, high = self.results.false_alarm_interval(frames, TAIL / max(1, figure.early_looks))
-        limit, count = self.requirement.at_most or 0, len(frames.false_alarms)
+        tail, limit = TAIL / max(1, figure.early_looks), self.requirement.at_most or 0
+        low, high = self.results.false_alarm_interval(frames, tail)
+        # No sample bounds a mean whose terms have no bound, as a burst can always be rarer and larger.
+        cap = floor(limit) + 1
+        capped_high = frames.most_counted_up_to(cap, self.results.repeats_of_frames, tail)
+        count = len(frames.false_alarms)
         found = f"Found {frames.per_frame:.3g} per frame ({low:.3g}–{high:.3g}), "
         found += f"{sum(frames.false_alarms):,} in {count:,} frames."
         if low > limit:
             verdict = Verdict(self.requirement, self.model, FAIL, f"The whole interval misses the threshold. {found}")
         elif self.results.outdated:
             verdict = self._open(_OUTDATED)
-        elif high > limit:
+        elif max(high, capped_high) > limit:
             verdict = replace(self._open(f"The interval spans the threshold. {found}"), more_images_help=True)
         else:
-            verdict = Verdict(
-                self.requirement, self.model, PASS, f"{_WHY_PASSED['measured']} {found}{self._assumptions()}"
-            )
+            most = ceil(1000 * capped_high) / 1000
+            shown = f"the share of frames with any false alarm, which is at most {most:.1%}"
+            if cap > 1:
+                shown = f"the first {cap} false alarms of each frame, which come to at most {most:g} per frame"
+            reason = f"This pass is about {shown}. {found} {_UNSEEN_BURSTS}"
+            verdict = Verdict(self.requirement, self.model, PASS, reason + self._assumptions())
         return replace(verdict, rate=frames.per_frame, interval=(low, high), n=count)
 
     def _obstacle(self, figure: AccuracyFigure, images: np.ndarray) -> str:
@@ -244,6 +273,15 @@ class _Case:
             return f"No image of {some(absent)} was tested under this condition."
         return ""
 
+    def _untried(self, figure: AccuracyFigure) -> str:
+        stronger = [
+            threat.name
+            for threat in self.results.threats.values()
+            if figure.condition in threat.includes and threat.kind == "attack" and not threat.curve_of
+            if threat.name != figure.threat.checked_by
+        ]
+        return f" The stronger {some(stronger)} did not run." if stronger else ""
+
     def _assumptions(self) -> str:
         assumed = list(self.results.info["models"][self.model].get("assumptions", []))
         if self.results.repeats:
@@ -251,7 +289,8 @@ class _Case:
         elif not self.results.info["data"]["groups_known"]:
             assumed.append(_NO_GROUPS)
         if decision_of(self.results) and self.threat.kind == "measured" and self.threat.name != "clean":
-            assumed.append("whatever is random in this condition changes from frame to frame")
+            course = "stays the same through an approach" if self.threat.lasts else "changes from frame to frame"
+            assumed.append(f"whatever is random in this condition {course}")
         return f" This assumes that {', and that '.join(assumed)}." if assumed else ""
 
     def _strength(self) -> str:

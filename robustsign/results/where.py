@@ -4,10 +4,10 @@ import operator
 import re
 from collections.abc import Iterable
 
-import numpy as np
 import pandas as pd
 
 from robustsign.core.errors import InputError, unknown
+from robustsign.core.numbers import decimal_number, is_unclear
 from robustsign.core.text import name_key
 
 _OPERATORS = {
@@ -31,6 +31,14 @@ def parse(clause: str) -> tuple[str, str, str]:
     return name_key(match[1]), match[2], match[3].strip().strip("'\"")
 
 
+def refuse_unclear_numbers(clauses: Iterable[str]) -> None:
+    for _, _, text in map(parse, clauses):
+        if is_unclear(text):
+            raise InputError(
+                f"'{text}' could be read in two ways. Write {text.replace(',', '')} or {text.replace(',', '.')}."
+            )
+
+
 def select(clauses: Iterable[str], properties: pd.DataFrame) -> pd.Series:
     """Whether each image meets all the clauses. One that lacks a value meets no clause about it."""
     chosen, properties = pd.Series(True, properties.index), properties.rename(columns=name_key)
@@ -41,14 +49,17 @@ def select(clauses: Iterable[str], properties: pd.DataFrame) -> pd.Series:
             raise unknown("column", column, properties)
         values = properties[column].dropna()
         if pd.api.types.is_numeric_dtype(values):
-            wanted = pd.to_numeric(text.replace(",", "."), errors="coerce")
-            if not np.isfinite(wanted):
+            # A file with 1,000 is refused, but stored results may still hold that.
+            wanted: float | str | None = decimal_number(text.replace(",", "") if is_unclear(text) else text)
+            if wanted is None:
                 raise InputError(f"{column} holds numbers, and '{text}' is not one.")
         elif sign in ("=", "!="):
             values, wanted = values[values != ""].map(name_key), name_key(text)
             if wanted not in set(values):
                 raise unknown(f"value of {column}", text, values.unique())
         else:
-            raise InputError(f"{column} holds text, which takes = or != and not {sign}.")
+            cell = next((cell for cell in values if cell and decimal_number(cell) is None), "")
+            doubt = ", which could be read in two ways" if is_unclear(cell) else ""
+            raise InputError(f"{column} holds text, such as '{cell}'{doubt}. Text takes = or != and not {sign}.")
         chosen &= _OPERATORS[sign](values, wanted).reindex(chosen.index, fill_value=False)
     return chosen

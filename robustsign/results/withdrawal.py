@@ -4,8 +4,8 @@ from pathlib import Path
 
 from robustsign.core import storage
 from robustsign.core.run import Run
+from robustsign.results.ownership import JUNIT, REPORTS, is_ours
 
-REPORTS = ("report.html", "report.md")
 OUTDATED = ".outdated"  # marks results that a command set out to replace
 UNFINISHED_JUNIT = b"""<?xml version="1.0" encoding="utf-8"?>
 <testsuites>
@@ -23,14 +23,18 @@ def hidden(report: Path) -> Path:
 
 
 def withdraw_verdict(folder: Path, replaces_results: bool) -> None:
-    if not (folder / "results.json").is_file():
+    junit, has_results = folder / JUNIT, is_ours(folder / "results.json")
+    if not (has_results or is_ours(junit)):
         return
     with Run(folder).locked():
-        if (junit := folder / "junit.xml").is_file():
+        had_verdict = is_ours(junit)
+        if had_verdict:
             junit.unlink()  # first, as that works on a full disk too
-            for report in (folder / name for name in REPORTS):
-                if report.is_file():
-                    report.replace(hidden(report))
+        # Without a junit.xml of ours, the reports hold no verdict, unless another tool has taken its place.
+        if had_verdict or junit.exists():
+            for report in filter(is_ours, (folder / name for name in REPORTS)):
+                report.replace(hidden(report))
+        if had_verdict:
             storage.write_bytes(junit, UNFINISHED_JUNIT)
-        if replaces_results:
+        if replaces_results and has_results:
             (folder / OUTDATED).touch()

@@ -1,6 +1,7 @@
 """Writes a study's report.md, results.csv and plots."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from robustsign.core import storage
+from robustsign.core.errors import InputError
 from robustsign.report.writing import markdown_text, templates
 from robustsign.results.files import write_csv
 from robustsign.study import plots, summary
@@ -16,6 +18,17 @@ from robustsign.study.plan import Study
 from robustsign.study.running import Entry
 
 log = logging.getLogger(__name__)
+
+
+def refuse_to_replace(folder: Path) -> None:
+    """Raise if the folder holds files with the names of a study's, which no study wrote."""
+    table, report = folder / "results.csv", folder / "report.md"
+    is_a_study = table.is_file() and re.match(rb"row,.*,format_version\r?\n", table.read_bytes())
+    for path in (table, report, *(folder / f"{name}.png" for name in ("curves", "relevance", "robustness"))):
+        if path.exists() and not (is_a_study and (path != report or b"trials have finished" in path.read_bytes())):
+            raise InputError(
+                f"{path} was not written by a study, so it is not replaced. Move it, or choose another --out."
+            )
 
 
 def write_study(study: Study, entries: Sequence[Entry], folder: Path) -> pd.DataFrame:

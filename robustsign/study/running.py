@@ -37,6 +37,18 @@ class Entry:
     record: dict[str, Any] | None  # None until it has run
     perfect: Metrics
 
+    @property
+    def is_outdated(self) -> bool:
+        return has_outdated_figures(self.record, self.trial.settings)
+
+
+def has_outdated_figures(record: dict[str, Any] | None, settings: Settings) -> bool:
+    """Whether a threat has changed since the trial met it. The oldest records state no revisions."""
+    if not record or "figures" not in record:
+        return False
+    stated = record.get("revisions", {})
+    return any(stated.get(threat.name, 1) != threat.revision for threat in conditions_for(settings.attack))
+
 
 class Runner:
     """The datasets and models go into `run`. The small records go into `out`, and are enough to resume from."""
@@ -53,6 +65,7 @@ class Runner:
     def work(self, limit: int | None) -> Iterator[None]:
         """Yields whenever a record has been added."""
         pending = {name: trial.settings for trial, name in self.trials if self._record(name) is None}
+        pending |= {name: trial.settings for trial, name in self.trials if self._needs_attacking_again(trial, name)}
         jobs = [Job(self._folder(settings), settings, self.attack) for settings in pending.values()][:limit]
         names = {job.folder: name for job, name in zip(jobs, pending, strict=False)}
         for count, finished in enumerate(self._executed(jobs), 1):
@@ -62,6 +75,12 @@ class Runner:
             storage.write_json(self.records / f"{name}.json", "trial", _rounded(finished.record))
             log.info("Finished %s (%d of %d).", name, count, len(jobs))
             yield
+
+    def _needs_attacking_again(self, trial: Trial, name: str) -> bool:
+        """A user's threat cannot be identified, so its figures are never reused."""
+        record = self._record(name)
+        has_figures = bool(record and "figures" in record)
+        return has_figures and (bool(trial.settings.attack.threat) or has_outdated_figures(record, trial.settings))
 
     def _executed(self, jobs: Sequence[Job]) -> Iterator[Finished]:
         if not jobs:

@@ -17,6 +17,7 @@ from robustsign.data.portable import PortableDataset, open_portable
 from robustsign.data.training_set import TrainingSet
 from robustsign.evaluation.evaluate import Evaluation
 from robustsign.evaluation.store import OutcomeStore
+from robustsign.evaluation.suites import conditions_for
 from robustsign.models.model import Model
 from robustsign.models.saved import open_saved
 from robustsign.study.disentanglement import measure
@@ -64,6 +65,7 @@ def run_trial(job: Job, data: PortableDataset) -> Finished:
     record["metrics"] = measure.of_model(model, dataset)
     if job.attack:
         record["figures"] = _attacked(model, dataset, job)
+        record["revisions"] = {threat.name: threat.revision for threat in conditions_for(settings.attack)}
     return Finished(job, record, model.pictures["traversals.png"])
 
 

@@ -1,6 +1,7 @@
 """The threats that a run can choose from, and those that its settings choose."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from robustsign.core.text import name_key
 from robustsign.threats.corruptions import CLEAN
 from robustsign.threats.description import Description
 from robustsign.threats.noise import Torchattack
-from robustsign.threats.outside import load_threat
+from robustsign.threats.outside import Outside, load_threat
 from robustsign.threats.registry import built_in
 from robustsign.threats.threat import Request, Threat
 
@@ -22,8 +23,9 @@ class Catalogue:
         self.added = [*map(Torchattack.named, settings.extra_attacks), *map(load_threat, (*settings.threat, *objects))]
         self.threats = {name_key(name): threat for name, threat in built_in().items()}
         for threat in self.added:
-            if self.threats.setdefault(name_key(threat.name), threat) != threat:
-                raise InputError(f"There is already a threat named {threat.name}. Give yours another name.")
+            first = self.threats.setdefault(name_key(threat.name), threat)
+            if not (threat.is_same_as(first) if isinstance(threat, Outside) else threat == first):
+                raise InputError(f"There is already a threat named {threat.name}. Give yours another name or __name__.")
         suites = dict.fromkeys(suite for threat in self.threats.values() for suite in threat.suites)
         if settings.suite not in suites:
             raise unknown("suite", settings.suite, suites)
@@ -45,24 +47,38 @@ class Catalogue:
         chosen = [threat for threat in every if threat in wanted or threat.about.held_form_of in held]
         return [threat for threat in chosen if threat.on_frames or not request.on_frames]
 
+    def suiting(self, request: Request) -> list[str]:
+        """Return the names of all that could run on the request's data, whether they are chosen or not."""
+        names = []
+        for threat in self.threats.values():
+            with suppress(InputError):
+                names.append(threat.set_up(request).name)
+        return names
+
     def planned(self, request: Request) -> list[Threat]:
         if request.settings.severity and not any(threat.about.unit == "severity" for threat in self.chosen(request)):
             raise InputError("--severity is for corruptions, and none is run. Attacks take --eps or --sticker-size.")
         return [planned for threat in self.chosen(request) for planned in threat.planned(request)]
 
     def descriptions(
-        self, settings: AttackSettings, helper: str = "", sizes: Mapping[str, tuple[int, int]] | None = None
+        self, settings: AttackSettings, helper: str = "", by_model: Mapping[str, Request] | None = None
     ) -> dict[str, Description]:
-        """`sizes` are the input sizes of the run's models, by name."""
+        """`by_model` has a request with the input size of each of the run's models, by name."""
 
         def at_default(threat: Threat, request: Request) -> Description:
             return threat.set_up(request).described(request)
 
         found, request = {}, Request(settings, helper=helper)
-        by_model = {model: replace(request, size_without_model=size) for model, size in (sizes or {}).items()}
         for threat in self.threats.values():
             about = at_default(threat, request)
-            defaults = {model: at_default(threat, own).default_severity for model, own in by_model.items()}
+            defaults = {model: at_default(threat, own).default_severity for model, own in (by_model or {}).items()}
             others = {model: severity for model, severity in defaults.items() if severity != about.default_severity}
             found[threat.name] = replace(about, default_severities=others)
         return found
+
+
+def strongest(name: str, among: Iterable[Threat]) -> Threat | None:
+    """Return the attack that includes the named threat, or else that threat, if it is among these."""
+    offered = [threat for threat in among if not threat.about.curve_of]
+    stronger = (threat for threat in offered if name in threat.about.includes and threat.about.kind == "attack")
+    return next(stronger, None) or next((threat for threat in offered if threat.name == name), None)

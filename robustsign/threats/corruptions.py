@@ -7,8 +7,8 @@ from torch import Tensor
 
 from robustsign.attacks.corruptions.engine import corrupt
 from robustsign.attacks.corruptions.tables import MADE_FOR, TABLES, headline_severity
+from robustsign.attacks.grid import crop_grid
 from robustsign.attacks.harness import Batch
-from robustsign.config.attack import is_large
 from robustsign.core.errors import InputError
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
@@ -33,14 +33,18 @@ BENCHMARK = {
     "jpeg_compression": ("Compression", "Block artefacts from video or JPEG coding."),
 }
 _SAME_AT_ANY_SIZE = {"zoom_blur", "fog", "brightness", "contrast"}  # they state no pixels
+_LASTING = {"impulse_noise", "glass_blur", "motion_blur", "frost", "fog"}  # grain, flakes and heat haze are ever new
 _LARGEST_ENLARGEMENT = 2  # of the images that a table was made for, beyond which its pixels are too fine
 
 
 def table_for(request: Request) -> str:
-    """The severity table in force for the request's model. In a frame, a sign has about the size that cifar is for."""
+    """The severity table in force for the request's model. Where `sign` gives the same pixels, it is called `cifar`."""
     settings = request.settings
-    is_open = settings.severity_table is None and settings.corruption_engine == "torch"
-    return "sign" if is_open and not request.on_frames and is_large(request.size) else settings.table
+    if settings.severity_table or settings.corruption_engine != "torch":
+        return settings.table
+    if request.on_frames:
+        return "frame"
+    return "cifar" if crop_grid(request.size) == request.size else "sign"
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,10 @@ class Corruption(Measured):
     table: str = "cifar"
     engine: str = "torch"
 
-    about = Description("", "", "severity", "measured", in_benchmark=True, settings=("corruption_engine",))
+    about = Description(
+        "", "", "severity", "measured", in_benchmark=True, settings=("corruption_engine",), set_by=("severity_table",)
+    )
+    revision = 2
     suites = ("corruptions", "all", "audit")
     position = 10
 
@@ -93,7 +100,7 @@ class Corruption(Measured):
         ]
 
     def notes(self, request: Request) -> list[str]:
-        if self.table == request.settings.table:
+        if self.table == request.settings.table or request.on_frames:
             return []
         height, width = request.size
         return [
@@ -112,6 +119,10 @@ class Corruption(Measured):
         ]
 
     @property
+    def lasts(self) -> bool:  # type: ignore[override]
+        return self.name in _LASTING
+
+    @property
     def moves_signs(self) -> bool:
         return self.name == "elastic_transform"
 
@@ -120,10 +131,11 @@ class Corruption(Measured):
             batch.images,
             self.name,
             self.severity,
-            image_ids=batch.ids,
+            image_ids=self.draws(batch),
             table=self.table,
             seed=batch.seed,
             engine=self.engine,
+            photo_size=batch.photo_size,
         )
 
 

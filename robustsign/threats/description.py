@@ -1,6 +1,7 @@
 """What results, requirements and reports know of a threat. It is stored with them, so they need not run its code."""
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -26,8 +27,12 @@ class Description:
     highest_severity: int = 0  # where the severities are the steps of a scale
     in_benchmark: bool = False  # one of the 15 corruptions of Hendrycks and Dietterich
     same_at_any_size: bool = False  # whether it means the same to models with different input sizes
+    lasts: bool = False  # whether what is random in it stays on a sign or a lens through an approach
     held_form_of: str = ""  # the attack that this one keeps in place through an approach, under --decision
     settings: tuple[str, ...] = ()  # the attack settings that it depends on, beside its severity
+    set_by: tuple[str, ...] = ()  # those that give its severity, its table or the user's files
+    revision: int = 1  # rises whenever the threat's outcomes change. Results before format 3 do not state it
+    sample_setting: str = ""  # the attack setting that says how many images it meets
     content: str = ""  # a digest of the user's files that it depends on
     source: str = ""  # FILE.py:NAME, for a user's threat
 
@@ -41,3 +46,13 @@ class Description:
             return f"severity {severity} of {self.highest_severity}"
         unit = re.sub(r"s\b", "", self.unit, count=1) if severity == 1 else self.unit
         return f"{severity} {unit}" if unit else ""
+
+    @property
+    def all_settings(self) -> set[str]:
+        return {*self.settings, *self.set_by, self.sample_setting} - {""}
+
+
+def settings_in_use(threats: Mapping[str, Description], running: Iterable[str]) -> set[str]:
+    """Return the settings that act on the named threats, or on the stronger attacks that check them."""
+    names = {name for threat in running for name in (threat, threats[threat].checked_by) if name in threats}
+    return {setting for name in names for setting in threats[name].all_settings}

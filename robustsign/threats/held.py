@@ -15,11 +15,15 @@ from robustsign.core.errors import InputError
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
 from robustsign.threats.road import WorstShadow
-from robustsign.threats.stickers import SearchedSticker, Sticker
+from robustsign.threats.stickers import SET_BY, SearchedSticker, Sticker
 from robustsign.threats.threat import Request, Sample, Threat, Tools
 
 _described = partial(
-    Description, unit="pixels a side", family="sticker_held", settings=("sticker_fill", "sticker_positions", "decision")
+    Description,
+    unit="pixels a side",
+    family="sticker_held",
+    settings=("sticker_fill", "sticker_positions", "decision"),
+    set_by=SET_BY,
 )
 
 

@@ -1,4 +1,7 @@
-"""The text that identifies a threat's outcomes. A field at its default is left out, so adding one changes no key."""
+"""The text that identifies a threat's settings. A field at its default is left out, so adding one changes no key.
+
+It leaves out the revision, which outcomes depend on and trained weights do not.
+"""
 
 from dataclasses import MISSING, Field, fields, is_dataclass
 from typing import Any
@@ -30,8 +33,6 @@ def key_of(value: Any) -> str:
         for field in fields(value)
         if field.name in always.split() or (field.compare and getattr(value, field.name) != _default(field))
     ]
-    if getattr(value, "revision", 1) > 1:
-        stated.append("revision")
     return f"{label}({', '.join(f'{name}={key_of(getattr(value, name))}' for name in stated)})"
 
 

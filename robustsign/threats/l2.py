@@ -6,6 +6,7 @@ from typing import Self
 
 from torch import Tensor
 
+from robustsign.attacks.grid import frame_grid, pixels_per_cell
 from robustsign.attacks.harness import Batch, Trial
 from robustsign.attacks.noise import l2, linf
 from robustsign.attacks.target import Scorer
@@ -14,6 +15,8 @@ from robustsign.threats.description import Description
 from robustsign.threats.registry import register
 from robustsign.threats.threat import Request, Threat, Tools
 from robustsign.training.perturbations import with_l2_noise
+
+_USUAL_LEVELS = 127  # at 32 px, where it is a length of 0.5 with pixels in 0..1
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,9 @@ class WorstL2(Threat):
         "An attacker shifts the pixels at will, by up to {n} levels in all (the root of the sum of squares).",
         "grey levels in all",
         settings=("effort",),
+        set_by=("l2_eps",),
     )
+    revision = 2
     position = 24
     can_aim = True
     on_frames = "frame"
@@ -36,12 +41,17 @@ class WorstL2(Threat):
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:
         eps, steps = request.settings.l2_eps, ceil(self.steps * request.settings.effort)
-        levels = floor(eps * 255 + 1e-6)
+        growth = 1 if request.on_frames else sqrt(prod(pixels_per_cell(request.size)))
+        levels = round(_USUAL_LEVELS * growth) if eps is None else floor(eps * 255 + 1e-6)
         if eps and not levels:
             raise InputError(
                 f"--l2-eps {eps:g} is less than one grey level, so nothing could change. Use 0.004 or more."
             )
         return replace(self, severity=levels if severity is None else severity, steps=steps)
+
+    def for_sign(self, size: tuple[int, int]) -> Self:
+        """On frames the budget is stated for the cells of the frame's grid."""
+        return replace(self, severity=round(self.severity * sqrt(prod(size) / prod(frame_grid(size, size)))))
 
     def training_views(self, model: Scorer, batch: Batch) -> Tensor:
         return with_l2_noise(model, batch.images, batch.labels, steps=2, epsilon=self.severity / 255)

@@ -27,6 +27,7 @@ _described = partial(
 @dataclass(frozen=True)
 class Natural(Measured):
     change: ClassVar[Callable[[Tensor, Tensor, Generators, float], Tensor]]
+    revision = 2
     suites = SUITES
     position = 60
     sample = Sample("Night, rain, glare and dirt", "corruption_images", 2**18, "size")
@@ -44,7 +45,8 @@ class Natural(Measured):
 
     def apply(self, batch: Batch) -> Tensor:
         """An image meets the same drops, sun or dirt at every severity, only more of it."""
-        regions, rngs = regions_or_whole(batch.images, batch.regions), generators(batch.seed, self.name, batch.ids)
+        regions = regions_or_whole(batch.images, batch.regions)
+        rngs = generators(batch.seed, self.name, self.draws(batch))
         return round_to_8_bits(type(self).change(batch.images, regions, rngs, self.severity / _HIGHEST))
 
 
@@ -56,17 +58,20 @@ class Night(Natural):
 class Rain(Natural):
     about = _described("Rain on the lens", "Drops that bend and blur what is behind them.")
     change = natural.rain
+    lasts = True
 
 
 class Glare(Natural):
     about = _described("Low sun", "A sun beside the sign, whose glare veils it.")
     change = natural.glare
+    lasts = True
     on_frames = "frame"
 
 
 class Dirt(Natural):
     about = _described("Dirt on the sign", "Mud, leaves, snow or graffiti over a part of the sign.")
     change = natural.dirt
+    lasts = True
     on_frames = "sign"
 
 

@@ -20,7 +20,7 @@ from robustsign.training.perturbations import with_linf_noise
 
 _AUDIT_EFFORT = linf.Effort(steps=50, targets=9, restarts=3, queries=1500)
 _CURVE_LEVELS = (1, 2, 4, 8, 16)
-described_noise = partial(Description, unit="grey levels", family="linf", same_at_any_size=True)
+described_noise = partial(Description, unit="grey levels", family="linf", same_at_any_size=True, set_by=("eps",))
 
 
 def levels_of(eps: float) -> int:
@@ -86,7 +86,9 @@ class WorstLinf(Noise):
         "An attacker shifts each pixel by up to {n} of 255 levels, trying many methods in turn.",
         includes=("linf", "pgd_linf"),
         settings=("pgd_steps", "effort"),
+        set_by=("eps", "surrogate"),
     )
+    revision = 2
     suites = ("pgd", "all", "audit")
     checks = linf.CASCADE_CHECKS
 

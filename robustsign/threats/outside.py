@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from robustsign.attacks.guarded import GuardedTrial
 from robustsign.attacks.harness import Batch, Trial
 from robustsign.attacks.pixels import round_to_8_bits
 from robustsign.attacks.randomness import generators
@@ -30,6 +31,7 @@ class _UserObject:
     value: Any = None
     source: str = ""
     files: Sequence[Path] = ()
+    given: Any = None  # from Python: the object as it was passed, which may be the class of `value`
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (user_code.pickled(self.value, self.files),)
@@ -47,6 +49,12 @@ class Outside(Threat):
     def is_in_suite(self, request: Request) -> bool:
         return True
 
+    def is_same_as(self, other: Threat) -> bool:
+        """Whether both name the same code. Two closures have equal fields, and are different threats."""
+        if not (isinstance(other, Outside) and self == other):
+            return False
+        return self.users.source == other.users.source if self.users.source else self.users.given is other.users.given
+
     @contextmanager
     def _blamed(self) -> Iterator[None]:
         try:
@@ -60,6 +68,7 @@ class Outside(Threat):
 @dataclass(frozen=True)
 class OutsideFunction(Outside, Measured):
     about = Description("", "", kind="measured")
+    lasts = True  # for all we know, and drawing it anew for each frame would flatter a vote
 
     def described(self, request: Request) -> Description:
         sentence = (self.users.value.__doc__ or "A change to the image.").strip().splitlines()[0]
@@ -69,7 +78,9 @@ class OutsideFunction(Outside, Measured):
     def apply(self, batch: Batch) -> Tensor:
         """One image at a time, each with its own seed, so that batching and resuming change nothing."""
         changed = []
-        for image, rng in zip(batch.images.cpu().split(1), generators(batch.seed, self.name, batch.ids), strict=True):
+        for image, rng in zip(
+            batch.images.cpu().split(1), generators(batch.seed, self.name, self.draws(batch)), strict=True
+        ):
             with self._blamed(), _seeded(int(rng.integers(2**32))):
                 changed.append(
                     self._checked(self.users.value(image.clone(memory_format=torch.contiguous_format)), image)
@@ -122,25 +133,21 @@ class OutsideAttack(Outside):
 
     def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
         with self._blamed():
-            return self._inner.allows(change, regions)
+            return self._inner.allows(change, None if regions is None else regions.clone())
 
     def search(self, trial: Trial, tools: Tools) -> None:
-        untried, submit = torch.ones_like(trial.standing), trial.submit
-
-        def submit_and_count(rows: Tensor, proposals: Tensor, *arguments: Any, **details: Any) -> None:
-            submit(rows, proposals, *arguments, **details)
-            untried[rows[(round_to_8_bits(proposals) != trial.batch.images[rows]).flatten(1).any(1)]] = False
-
-        vars(trial)["submit"] = submit_and_count
+        guarded = GuardedTrial(trial)
         with self._blamed():
-            self._inner.search(trial, tools)
-        trial.note((trial.standing & untried).nonzero()[:, 0], untried=True)
+            self._inner.search(cast(Trial, guarded), tools)
+        trial.note((trial.standing & guarded.untried).nonzero()[:, 0], untried=True)
 
 
 def load_threat(source: Any) -> Threat:
     """`source` is FILE.py:NAME, or from Python the function or class itself."""
     if not isinstance(source, str):
-        return _adapted(getattr(source, "__name__", type(source).__name__).strip("<>"), _UserObject(source))
+        return _adapted(
+            getattr(source, "__name__", type(source).__name__).strip("<>"), _UserObject(source, given=source)
+        )
     try:
         code = user_code.load(source)
     except ModelError as error:

@@ -53,7 +53,7 @@ class WorstEffect(Threat):
 
     queries: int = 1280  # for each image, at most
 
-    setting: ClassVar[str]  # that gives its severity
+    revision = 2
     suites = SUITES
     position = 50
     sample = Sample("Worst cases on the road", "linf_images", 2**14)
@@ -73,8 +73,9 @@ class WorstEffect(Threat):
         return (parameters.abs().amax(1) <= 1) & (error.abs().amax((1, 2, 3)) <= 1)
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:
-        given = getattr(request.settings, self.setting) if severity is None else severity
-        return replace(self._with_effort(request), severity=legible(self.name, given, self.setting))
+        (setting,) = self.about.set_by
+        given = getattr(request.settings, setting) if severity is None else severity
+        return replace(self._with_effort(request), severity=legible(self.name, given, setting))
 
     def search(self, trial: Trial, tools: Tools) -> None:
         search.Search(trial, self.effect, self.name, self.queries).run()
@@ -95,8 +96,8 @@ class WorstShadow(WorstEffect):
         "Worst shadow",
         "A triangle of shade that takes {n}% of the sign's lightness, cast wherever it does most harm.",
         "percent darker",
+        set_by=("shadow",),
     )
-    setting = "shadow"
     on_frames = "sign"
     uses_regions = True
 
@@ -116,8 +117,8 @@ class WorstLightSpot(WorstEffect):
         "Worst spot of light",
         "A patch or beam of light on the sign, up to {n}% opaque, in the colour and place that do most harm.",
         "percent opaque",
+        set_by=("light_spot",),
     )
-    setting = "light_spot"
     on_frames = "sign"
     uses_regions = True
 
@@ -176,8 +177,8 @@ class WorstColourCast(WorstEffect):
         "Worst colour cast",
         "Coloured daylight or a wrong white balance: red, green and blue each gain or lose up to {n}%.",
         "percent of each colour",
+        set_by=("colour_cast",),
     )
-    setting = "colour_cast"
     on_frames = "frame"
 
     @property
@@ -196,9 +197,9 @@ class WorstStickerSet(WorstEffect):
         "Several stickers",
         "Up to four stickers or bars that cover {n}% of the sign, with places and patterns chosen to do harm.",
         "percent of the sign",
+        set_by=("sticker_area",),
         skipped_checks={},
     )
-    setting = "sticker_area"
     on_frames = "sign"
     uses_regions = True
     checks = ()  # its queries only choose where the gradients start

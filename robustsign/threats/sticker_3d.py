@@ -99,7 +99,9 @@ class Sticker3d(Threat):
         "cm a side",
         same_at_any_size=True,
         settings=("effort",),
+        set_by=("sticker_cm",),
     )
+    revision = 2
     position = 40
     sample = Sample("Stickers in 3D", "view_images", 0)
 

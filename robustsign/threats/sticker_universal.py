@@ -50,7 +50,9 @@ class UniversalSticker(Threat):
         suite="road",
         same_at_any_size=True,
         settings=("effort",),
+        set_by=("sticker_area", "sticker_mask"),
     )
+    revision = 2
     suites = SUITES
     position = 55
     sample = Sample("Stickers for whole classes", "view_images", 0)

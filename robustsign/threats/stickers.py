@@ -13,10 +13,12 @@ from torch import Tensor
 
 from robustsign.attacks import confident
 from robustsign.attacks.certificates.patch_cleanser import MASKS_PER_SIDE, PatchCleanser
+from robustsign.attacks.goals import ReadAs
+from robustsign.attacks.grid import USUAL_SIDE
 from robustsign.attacks.harness import Batch, LinfBudget, Outcome, StickerBudget, Trial
 from robustsign.attacks.stickers import search
 from robustsign.attacks.target import Scorer
-from robustsign.config.attack import USUAL_SIDE, USUAL_STICKER, AttackSettings, is_large, scaled_side
+from robustsign.config.attack import USUAL_STICKER, AttackSettings, scaled_side
 from robustsign.core import storage
 from robustsign.core.errors import InputError
 from robustsign.data.photos import open_photo
@@ -28,12 +30,14 @@ from robustsign.threats.threat import PartOfFrame, Request, Sample, Threat, Tool
 from robustsign.training.perturbations import with_masks, with_sticker
 
 _CURVE_SIDES = (1, 3, 5, 7, 9)
-_LEAST_AREA = 1 / 256  # of the image. The default sticker covers six times as much at 32 px, and 1.6 times at 64 px
+_LEAST_AREA = 1 / 256  # of the image. The default sticker covers six times as much
+_LARGEST_EXHAUSTIVE_SIDE = 64
 _TRIES_PER_PLACE = 1.25  # on a large input, for each sticker that would fit into it side by side
 _TRIES_ON_A_SIGN = 256  # in a detector's frame, where that is every position on a sign of up to 18 px
 _FEWEST_TRIES, _MOST_TRIES, _AUDIT_FACTOR = 50, 512, 4
 _SETTINGS = ("sticker_fill", "sticker_region", "sticker_positions")
-_described = partial(Description, unit="pixels a side", family="sticker", settings=_SETTINGS)
+SET_BY = ("sticker_size", "sticker_image")
+_described = partial(Description, unit="pixels a side", family="sticker", settings=_SETTINGS, set_by=SET_BY)
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,7 @@ class SearchedSticker(AnySticker):
     most_positions: int | None = field(default=None, compare=False)  # None tries them all
     unusual_budget: str = ""
 
+    revision = 2
     checks = search.THINNED_CHECKS
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:
@@ -203,7 +208,10 @@ class OptimisedSticker(SearchedSticker):
         return super().passes(size) + 2 * len(search.ROA_STEPS) * (self.positions + 1) * self.restarts
 
     def search(self, trial: Trial, tools: Tools) -> None:
-        search.optimised(trial, tools.scanner, self.severity, self.positions, self.restarts, self.most_positions)
+        if isinstance(trial.goal, ReadAs):
+            search.aimed(trial, self.severity, self.positions, self.restarts)
+        else:
+            search.optimised(trial, tools.scanner, self.severity, self.positions, self.restarts, self.most_positions)
 
 
 @dataclass(frozen=True)
@@ -230,6 +238,7 @@ class Certificate(AnySticker):
         includes=("sticker", "sticker_optimized"),
         skipped_checks={"usable gradients": "a proof follows no gradient"},
         settings=(),
+        set_by=("sticker_size",),
     )
     suites = ("certify",)
     on_frames = None
@@ -260,7 +269,7 @@ class Certificate(AnySticker):
 
 
 def _usual_budget(size: tuple[int, int], side: int) -> int | None:
-    if not (is_large(size) and side):
+    if max(size) <= _LARGEST_EXHAUSTIVE_SIDE or not side:
         return None
     return min(max(round(_TRIES_PER_PLACE * size[0] * size[1] / side**2), _FEWEST_TRIES), _MOST_TRIES)
 

@@ -8,12 +8,13 @@ import numpy as np
 from torch import Tensor
 
 from robustsign.attacks.goals import ANY_WRONG, Goal
+from robustsign.attacks.grid import USUAL_SIDE
 from robustsign.attacks.harness import Batch, Outcome, Trial
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.stickers.scanner import Scanner
 from robustsign.attacks.target import Scorer, Target
 from robustsign.attacks.validity import Check
-from robustsign.config.attack import USUAL_SIDE, AttackSettings
+from robustsign.config.attack import USUAL_STICKER, AttackSettings
 from robustsign.data.dataset import Dataset
 from robustsign.models.model import Model
 from robustsign.threats.description import Description
@@ -60,6 +61,14 @@ class Request:
         return self.settings.suite == "audit"
 
 
+def settings_for(model: Model, dataset: Dataset, settings: AttackSettings) -> AttackSettings:
+    """Our own models on the studio's signs keep the paper's lengths in pixels. All others scale with the input."""
+    if not (model.is_ours and dataset.in_studio):
+        return settings
+    sticker_size = USUAL_STICKER if settings.sticker_size is None else settings.sticker_size
+    return settings.model_copy(update={"severity_table": settings.table, "sticker_size": sticker_size})
+
+
 @dataclass(frozen=True)
 class Tools:
     """What attacks keep from batch to batch."""
@@ -81,7 +90,7 @@ class Threat:
     goal: Goal = ANY_WRONG
 
     about: ClassVar[Description]
-    revision: ClassVar[int] = 1  # raise it when the threat changes, so that stored outcomes are not reused
+    revision: ClassVar[int] = 1  # raise it when its outcomes change: they are then neither reused nor compared
     suites: ClassVar[tuple[str, ...]] = ()
     position: ClassVar[int] = 100  # in tables
     sample: ClassVar[Sample] = Sample("Adversarial noise", "linf_images", 2**18)
@@ -90,6 +99,7 @@ class Threat:
     export_table: ClassVar[str] = "stickers_3d"  # the evidence that the rows of `exports` join
     # What it changes for a detector: the whole frame, or the sign's box. Without it, it is named as untested there.
     on_frames: ClassVar[PartOfFrame] = None
+    lasts: ClassVar[bool] = False  # whether what is random in it stays on a sign or a lens through an approach
     can_aim: ClassVar[bool] = False  # whether its search steers by `trial.goal`
     usual_helper: ClassVar[str] = ""  # the model of the run to transfer examples from, without --surrogate
     checks: ClassVar[tuple[Check, ...]] = ()  # beside the general ones
@@ -106,7 +116,15 @@ class Threat:
 
     def described(self, request: Request) -> Description:
         about = self.about
-        return replace(about, name=self.name, family=about.family or self.name, default_severity=self.severity)
+        return replace(
+            about,
+            name=self.name,
+            family=about.family or self.name,
+            default_severity=self.severity,
+            lasts=self.lasts,
+            revision=self.revision,
+            sample_setting=self.sample.setting,
+        )
 
     def is_in_suite(self, request: Request) -> bool:
         return request.settings.suite in self.suites and not self.about.curve_of
@@ -148,7 +166,7 @@ class Threat:
         return False
 
     def model_for(self, model: Model, settings: AttackSettings) -> Model:
-        """The model that is tested in place of the given one, under every threat of the run."""
+        """The model that is tested in place of the given one."""
         return model
 
     @property
@@ -200,6 +218,10 @@ class Measured(Threat):
 
     def apply(self, batch: Batch) -> Tensor:
         raise NotImplementedError
+
+    def draws(self, batch: Batch) -> Sequence[int]:
+        """Return the number that seeds each image's randomness."""
+        return batch.approach_ids if self.lasts and batch.approach_ids else batch.ids
 
     def passes(self, size: tuple[int, int]) -> int:
         return 1

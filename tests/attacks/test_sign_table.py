@@ -82,7 +82,7 @@ def test_a_large_input_gets_the_table_by_default_and_a_warning_under_another(tmp
     assert "too fine to matter" in (tmp_path / "fine/report.md").read_text()
     assert attack("named", 32, "--severity-table", "sign")[:2] == (small, "sign")
 
-    compared = cli("report", tmp_path / "small", tmp_path / "large", "--fail-if-worse")
+    compared = cli("report", tmp_path / "small", tmp_path / "large", "--fail-if-worse", "--margin", 0.05)
     assert "impulse_noise" in compared and "Not compared" not in compared
     assert "another severity table" in cli("report", tmp_path / "fine", tmp_path / "large", status=2)
     assert "only --severity-table imagenet" in cli(

@@ -9,7 +9,7 @@ from robustsign.attacks.harness import StickerBudget
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.stickers import search
 from robustsign.attacks.stickers.scanner import Scanner
-from robustsign.attacks.target import Target, TwoStage, decide_all
+from robustsign.attacks.target import Target, TwoStage, decide, scores_of_all
 from robustsign.cli.selftest import linear_problem, truly_robust
 from tests.helpers import own_answers, random_pixels, small_cnn, trial_for
 
@@ -81,6 +81,6 @@ def test_heads_share_one_pass_of_their_trunk():
     trunk.register_forward_hook(lambda *_: passes.append(1))
     models = [TwoStage(trunk, nn.Linear(3, 4)) for _ in range(3)]
     images = to_floats(random_pixels(5))
-    answers = decide_all([Target(model, (12, 12)) for model in models], images)
+    answers = map(decide, scores_of_all([Target(model, (12, 12)) for model in models], images))
     assert len(passes) == 1
     assert all(torch.equal(answer, model(images).argmax(1)) for answer, model in zip(answers, models, strict=True))

@@ -28,7 +28,7 @@ def weak_spot(width, softmax_at=None):
 
     def model(images):
         whiteness = (images.mean(1) * weights).sum((1, 2)) / weights[26:28, 9:11].sum()
-        scores = torch.stack([torch.full_like(whiteness, 0.998), whiteness], 1)
+        scores = 1 + torch.stack([torch.full_like(whiteness, 0.998), whiteness], 1)  # so as not to be probabilities
         return (softmax_at * scores).softmax(1) if softmax_at else scores
 
     return model

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import torch
 
 from robustsign.evaluation import estimate
-from tests.helpers import cli, own_answers, random_pixels, small_cnn
+from tests.helpers import cli, own_answers, random_pixels, save_onnx, small_cnn
 
 
 @pytest.mark.parametrize(
@@ -16,9 +17,9 @@ def test_durations(seconds, words):
 def test_long_work_is_announced_and_stored_work_is_not(tmp_path, monkeypatch):
     pixels = random_pixels(20)
     np.savez(tmp_path / "d.npz", images=pixels, labels=own_answers(small_cnn(), pixels))
-    (tmp_path / "m.py").write_text("from tests.helpers import small_cnn\ndef load(): return small_cnn()")
+    model = save_onnx(small_cnn(), tmp_path / "m.onnx", torch.zeros(1, 3, 12, 12))
     monkeypatch.setattr(estimate, "_seconds_per_pass", lambda model: 3)
-    flags = "--model", f"{tmp_path / 'm.py'}:load", "--data", tmp_path / "d.npz", "--run", tmp_path / "run"
+    flags = "--model", model, "--data", tmp_path / "d.npz", "--run", tmp_path / "run"
     first, again = (cli("attack", *flags, "--only", "sticker", "--sticker-size", 2) for _ in range(2))
     # 20 images: one clean pass each, and then 10 passes or else half of 121 positions in two fills.
     assert "from about 11 minutes, if" in first and "to about 2 hours, if" in first

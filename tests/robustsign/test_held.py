@@ -91,10 +91,13 @@ def test_the_held_sticker_is_the_most_harmful_of_all(drives, rule):
 def test_an_aimed_sticker_decides_a_confusion_as_brute_force_does(drives, tmp_path):
     folder, pixels, labels = drives
     rule = requirements(tmp_path, condition="sticker", read_as="2", at_most=0.01)
-    (verdict,) = robustsign.verify(small_cnn(), folder, rule, decision="majority", sticker_size=3).verdicts()
+    options = {"decision": "majority", "sticker_size": 3}
+    (verdict,) = robustsign.evaluate(small_cnn(), folder, only="sticker", require=rule, **options).verdicts()
     reachable = [2 in (decided("majority", one) for one in every_sticker(frames)) for frames in pixels[labels != 2]]
     assert (verdict.figure.condition, verdict.outcome, verdict.n) == ("sticker_held", "fail", 24)
     assert round(24 * verdict.rate) == sum(reachable)
+    (strongest,) = robustsign.verify(small_cnn(), folder, rule, **options).verdicts()
+    assert strongest.figure.condition == "sticker_optimized_held" and strongest.rate >= verdict.rate
 
 
 def test_a_crafted_sticker_is_reliable_where_some_signs_are_of_the_class_that_it_aims_at(drives, tmp_path):

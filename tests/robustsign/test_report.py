@@ -272,8 +272,9 @@ def test_failing_pictures_cost_no_results(tmp_path, monkeypatch):
 
 def test_saving_into_a_folder_with_files_of_the_same_names_keeps_them(tmp_path):
     (tmp_path / "report.md").write_text("mine")
-    robustsign.evaluate(ColourModel(), (colour_pixels([0, 1]), [0, 1]), only="clean").save(tmp_path)
-    assert next(tmp_path.glob("superseded/*/report.md")).read_text() == "mine"
+    with pytest.raises(ValueError, match="not written by robustsign"):
+        robustsign.evaluate(ColourModel(), (colour_pixels([0, 1]), [0, 1]), only="clean").save(tmp_path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 
 
 def test_two_runs_are_compared_or_refused(tmp_path):
@@ -293,7 +294,7 @@ def test_two_runs_are_compared_or_refused(tmp_path):
     for other_data, other, cause in (
         (data, {"seed": 1}, "another seed"),
         (data, {"severity_table": "imagenet"}, "another severity table"),
-        (data, {"limit": 9}, "different images"),
+        (data, {"first": 9}, "different images"),
         ((data[0][::-1], labels), {}, "different data"),
     ):
         robustsign.evaluate(ColourModel(), other_data, **options, **other).save(tmp_path / "other")

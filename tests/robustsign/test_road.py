@@ -81,7 +81,7 @@ def test_the_suite_stays_on_the_sign_replays_and_is_named_where_it_is_left_out(p
             changed[3:9, 2:8] = clean[3:9, 2:8]
             assert np.array_equal(changed, clean)
     assert seen >= {"shadow", "sticker_set", "dirt"} and replayed(run) > 10
-    assert "--suite road" not in (run / "report.md").read_text()
+    assert "--suite road:" not in (run / "report.md").read_text()
     cli("attack", *photos, "--only", "night", "--severity", 2)
     assert figures(run).severity.night == 2
     assert "--suite road: Worst shadow" in (run / "report.md").read_text()

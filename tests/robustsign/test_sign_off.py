@@ -194,10 +194,11 @@ def test_the_gate_fails_a_worse_model_also_at_another_input_size(tmp_path):
     robustsign.evaluate(ColourModel(), data, only="gaussian_noise").save(tmp_path / "less")
     cli("report", tmp_path / "old", tmp_path / "new")
     printed = cli("report", tmp_path / "old", tmp_path / "new", "--fail-if-worse", status=1)
-    assert "another input size: gaussian_noise" in printed
+    assert "FAIL: Dim, no worse than before: fog" in printed
     kinds = {name.split()[-1]: kind for name, (kind, _) in junit_cases(tmp_path / "new").items()}
-    assert kinds == {"clean": "system-out", "fog": "failure"}
-    cli("report", tmp_path / "new", tmp_path / "old", "--fail-if-worse")
+    assert kinds == {"clean": "error", "fog": "failure", "gaussian_noise": "error"}
+    assert "another input size" in (tmp_path / "new/junit.xml").read_text()
+    cli("report", tmp_path / "new", tmp_path / "old", "--fail-if-worse", "--margin", 0.1, status=3)
     assert "lacks it" in cli("report", tmp_path / "old", tmp_path / "less", "--fail-if-worse", status=3)
 
 

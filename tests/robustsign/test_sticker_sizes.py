@@ -36,7 +36,7 @@ def model_at(size, **options):
 @pytest.mark.parametrize(
     ("given", "size", "side"),
     [
-        *[(None, (32, 32), 5), (None, (64, 64), 5), (None, (65, 65), 10), (None, (224, 224), 35)],
+        *[(None, (32, 32), 5), (None, (64, 64), 10), (None, (65, 65), 10), (None, (224, 224), 35)],
         *[(None, (96, 320), 15), (None, (16, 128), 5), (5, (224, 224), 5), ("7 px", (224, 224), 7)],
         *[("15%", (224, 224), 34), ("12,5 %", (32, 32), 4), ("0.1%", (32, 32), 1), ("0%", (32, 32), 0)],
     ],
@@ -89,7 +89,7 @@ def test_the_curve_scales_unless_the_side_is_in_pixels(given, sides):
 
 def test_a_side_in_pixels_finds_its_stored_outcomes_at_any_size():
     keys = [list(map(key_of, planned(size, suite="sticker", sticker_size=5))) for size in (32, 224)]
-    assert keys[0] == keys[1] == list(map(key_of, planned(64, suite="sticker")))
+    assert keys[0] == keys[1] == list(map(key_of, planned(32, suite="sticker")))
 
 
 def test_the_report_and_a_pass_say_whether_the_search_was_exhaustive(tmp_path):

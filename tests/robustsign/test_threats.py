@@ -117,7 +117,7 @@ def test_the_albumentations_example_repeats_at_any_batch_size(attack, tmp_path):
     assert replayed(tmp_path / "run") > 0
 
 
-def test_a_function_resumes_and_an_edit_reruns_it(attack, tmp_path, monkeypatch):
+def test_a_function_runs_afresh_and_its_report_outlives_its_file(attack, tmp_path):
     (tmp_path / "level.txt").write_text("1")
     code = "from pathlib import Path\ndef dim(x): return x * float(Path(__file__).with_name('level.txt').read_text())"
     (tmp_path / "mine.py").write_text(code)
@@ -128,8 +128,6 @@ def test_a_function_resumes_and_an_edit_reruns_it(attack, tmp_path, monkeypatch)
     cli(*command)
     labels = own_answers(small_cnn(), random_pixels(20))
     assert figures(tmp_path / "run").correct.dim == (labels == own_answers(small_cnn(), 0 * random_pixels(1))).sum()
-    monkeypatch.setattr("robustsign.evaluation.shards.Worker._work", None)
-    cli(*command)
     (tmp_path / "mine.py").unlink()
     cli("report", tmp_path / "run")
     assert json.loads((tmp_path / "run/results.json").read_text())["threats"]["dim"]["kind"] == "measured"

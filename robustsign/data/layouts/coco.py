@@ -3,15 +3,18 @@
 import json
 import re
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from robustsign.core.errors import InputError
 from robustsign.core.text import is_lfs_pointer, name_key, read_text
 from robustsign.data.boxes import Box
 from robustsign.data.frames import Frames, has_a_label_table
 from robustsign.data.labels import split_named
-from robustsign.data.listing import Entry, Listing
+from robustsign.data.listing import TRACK_COLUMNS, Entry, Listing, track_in
 from robustsign.data.locating import located
 from robustsign.data.source import Source
+
+_KEYS_OF_VIDEOS = {*TRACK_COLUMNS, "video_id", "frame_id", "frame_index"}
 
 
 def find(source: Source) -> Listing | None:
@@ -44,6 +47,14 @@ def _may_be_coco(path: Path) -> bool:
     return is_lfs_pointer(path) or all(key in content for key in (b'"images"', b'"annotations"', b'"bbox"'))
 
 
+def _columns(annotation: dict[str, Any], image: dict[str, Any]) -> dict[str, str]:
+    """Return its attributes, as CVAT writes them, and the keys by which sets of videos state tracks and frames."""
+    attributes = annotation.get("attributes")
+    values = {key: value for key, value in (image | annotation).items() if name_key(key) in _KEYS_OF_VIDEOS}
+    values |= attributes if isinstance(attributes, dict) else {}
+    return {name_key(key): "" if value is None else str(value) for key, value in values.items()}
+
+
 def _read(path: Path) -> list[Entry]:
     """A crowd gets no box. globox's reader of whole files knows neither crowds nor byte-order marks."""
     from globox import BoundingBox, BoxFormat
@@ -60,9 +71,8 @@ def _read(path: Path) -> list[Entry]:
             ).ltrb
             size = int(image.get("width") or 0), int(image.get("height") or 0)
             box = None if annotation.get("iscrowd") else Box(corners, size)
-            attributes = annotation.get("attributes")  # as CVAT writes them
-            columns = {name_key(k): str(v) for k, v in attributes.items()} if isinstance(attributes, dict) else {}
-            entries.append(Entry(image["file_name"], name, split, box=box, columns=columns, table=path))
+            columns = _columns(annotation, image)
+            entries.append(Entry(image["file_name"], name, split, track_in(columns), box, columns, path))
     except KeyError as error:
         raise InputError(f"{path} is not a complete COCO file: it lacks the key or id {error}.") from error
     except (ValueError, TypeError, AttributeError, AssertionError) as error:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from robustsign.core.errors import InputError, some
-from robustsign.core.text import name_key, whole_number
+from robustsign.core.numbers import whole_number
+from robustsign.core.text import name_key
 from robustsign.data.label_tables import NoLabelsError, OutcomesError, mend_swapped_axes, read_table
 from robustsign.data.labels import label_key
 from robustsign.data.listing import Entry, Listing

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from robustsign.core.errors import InputError
-from robustsign.core.text import read_rows, whole_number
+from robustsign.core.numbers import whole_number
+from robustsign.core.text import read_rows
 from robustsign.data.frames import Frames, has_a_label_table, read_box_rows
 from robustsign.data.label_tables import is_label_table, read_table
 from robustsign.data.listing import Entry, Listing

@@ -4,10 +4,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from robustsign.core.errors import InputError
-from robustsign.core.text import is_lfs_pointer, refuse_lfs_pointer, whole_number
+from robustsign.core.numbers import whole_number
+from robustsign.core.text import is_lfs_pointer, name_key, refuse_lfs_pointer
 from robustsign.data.boxes import Box
 from robustsign.data.frames import Frames, has_a_label_table
-from robustsign.data.listing import Entry, Listing
+from robustsign.data.listing import TRACK_COLUMNS, Entry, Listing, track_in
 from robustsign.data.source import Source
 
 _FLAGS = ("difficult", "truncated", "occluded")  # which become columns
@@ -45,14 +46,21 @@ def _read(path: Path, frames: Frames) -> list[Entry]:
     width, height = (whole_number(root.findtext(f"size/{side}", "").strip()) or 0 for side in ("width", "height"))
     if not all(box.label.strip() for box in boxes.values()):
         raise InputError(f"{path} has an object with an empty name.")
-    return [
-        Entry(frame, box.label.strip(), box=Box(box.ltrb, (width, height)), columns=_flags(node), table=path)
-        for node, box in boxes.items()
-    ]
+    entries = []
+    for node, box in boxes.items():
+        columns = _columns(node)
+        entries.append(
+            Entry(frame, box.label.strip(), None, track_in(columns), Box(box.ltrb, (width, height)), columns, path)
+        )
+    return entries
 
 
-def _flags(node: ElementTree.Element) -> dict[str, str]:
-    return {flag: text.strip() for flag in _FLAGS if (text := node.findtext(flag))}
+def _columns(node: ElementTree.Element) -> dict[str, str]:
+    """Return an object's flags, its track, and the attributes that CVAT writes."""
+    columns = {tag: text.strip() for tag in (*_FLAGS, *TRACK_COLUMNS) if (text := node.findtext(tag))}
+    for attribute in node.findall("attributes/attribute"):
+        columns[name_key(attribute.findtext("name", ""))] = attribute.findtext("value", "").strip()
+    return columns
 
 
 def _trainval(home: Source) -> dict[Path, str]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from robustsign.core.errors import InputError, some
-from robustsign.core.text import decimal_number, is_lfs_pointer, read_text, whole_number
+from robustsign.core.numbers import decimal_number, whole_number
+from robustsign.core.text import is_lfs_pointer, read_text
 from robustsign.data.boxes import Box
 from robustsign.data.frames import Frames, has_a_label_table
 from robustsign.data.labels import SPLIT_WORDS, label_key

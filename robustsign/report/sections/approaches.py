@@ -10,7 +10,7 @@ from PIL import Image
 from robustsign.attacks.approaches.rules import NOTHING
 from robustsign.data.sheets import png
 from robustsign.report.report import Cell, Report
-from robustsign.results.approaches import Decisions, decision_of
+from robustsign.results.approaches import Decisions, decision_of, decisions_in
 from robustsign.results.evidence import Strip
 from robustsign.results.results import AccuracyFigure
 
@@ -69,8 +69,9 @@ def content(report: Report) -> dict[str, object]:
 def _rows(report: Report, figures: list[AccuracyFigure]) -> list[Row]:
     """Clean frames first, then the worst."""
     found = []
-    for decisions in (Decisions(report.results, figure) for figure in figures):
-        figure = decisions.per_approach
+    for decisions in decisions_in(report.results, figures):
+        if not len((figure := decisions.per_approach).images):
+            continue
         cell = Cell(figure, figure.accuracy, report.results.interval(figure), len(figure.images))
         found.append(Row(decisions, report.cell(decisions.per_frame), cell, *decisions.in_words()))
     return sorted(found, key=lambda row: (row.per_approach.figure.condition != "clean", row.per_approach.rate))

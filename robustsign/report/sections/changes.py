@@ -1,12 +1,14 @@
 """What has changed since an earlier run, and whether the regression gate holds."""
 
-from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from robustsign.report.failures import Link
 from robustsign.report.report import Cell, Report
 from robustsign.results.comparisons import Comparison
-from robustsign.results.verdicts import PASS
+from robustsign.results.results import AccuracyFigure
+from robustsign.results.verdicts import FAIL, PASS
 
 TITLE = "Changes since the earlier run"
 
@@ -17,29 +19,38 @@ class Row(NamedTuple):
     now: Cell | None
     lost: int  # images that were read correctly before, and are not now
     link: Link | None
+    outcome: str  # of the gate, if it ran
 
 
 def content(report: Report) -> dict[str, object]:
     if not (changes := report.changes):
         return {}
+    checks = changes.gate.checks if changes.gate else []
+    outcomes = {check.figure: check.outcome for check in checks}
     shown = [c for c in changes.comparisons if c.change == "worse" or c.second not in report.replaced]
     shown.sort(key=lambda c: (c.change != "worse", c.second_accuracy - c.first_accuracy))
+    unmet = sorted((check for check in checks if check.outcome != PASS), key=lambda check: check.outcome != FAIL)
     return {
         "changes": changes,
-        "rows": [_row(report, comparison) for comparison in shown],
-        # The earlier run may have had a threat that this one does not know.
-        "unmet": [
-            (check, report.title(check.condition) if check.condition in report.results.threats else check.condition)
-            for check in changes.gate
-            if check.outcome != PASS
-        ],
+        "rows": [_row(report, comparison, outcomes.get(comparison.second, "")) for comparison in shown],
+        "unmet": [(check, _title(check.figure)) for check in unmet],
+        "left_out": [] if changes.gate else [f"{_title(one.figure)}, as {one.reason}" for one in changes.unpaired],
     }
 
 
-def _row(report: Report, comparison: Comparison) -> Row:
+def _title(figure: AccuracyFigure) -> str:
+    """From the figure's own description, as the earlier run may have had a threat that this one does not know."""
+    strength = "" if figure.is_headline else figure.threat.strength(figure.severity)
+    return ", ".join(filter(None, (figure.threat.title, strength, figure.scope.label)))
+
+
+def _row(report: Report, comparison: Comparison, outcome: str) -> Row:
     old, new = comparison.first, comparison.second
-    old = replace(old, images=new.images, correct=old.correct_on(new.images))
-    before = Cell(old, old.accuracy, report.results.interval(new, outcomes=old.correct), len(old.images))
-    lost = new.images[old.correct & ~new.correct].tolist()
-    link = report.failures.link(f"New failures: {report.title(new.condition)}", {new: lost}) if lost else None
-    return Row(comparison, before, report.cell(new), len(lost), link)
+    shared = np.isin(new.images, old.images)
+    was_right = old.correct_on(new.images[shared])
+    before = Cell(old, old.accuracy, report.results.interval(new, shared, was_right), len(old.images))
+    title = report.title(new.condition)
+    now = report.cell(new) if shared.all() else report.cell_of_part(new, shared, title)
+    lost = new.images[shared][was_right & ~new.correct[shared]].tolist()
+    link = report.failures.link(f"New failures: {title}", {new: lost}) if lost else None
+    return Row(comparison, before, now, len(lost), link, outcome)

@@ -7,8 +7,8 @@ from robustsign.results.results import MISSED, AccuracyFigure
 
 TITLE = "Misses and false alarms"
 _EXPLANATION = (
-    "A sign is correct when a box of its class covers it (an intersection over union of 0.5 or more), misread when "
-    "only a box of another class does, and otherwise missed. A false alarm is any box that is not such a correct one,"
+    "A sign's answer is the best box that covers it (an intersection over union of 0.5 or more). It is misread if that "
+    "box has another class, and missed if there is none. A false alarm is any box that found no sign of its class,"
     " on frames without signs too. AP50 is the average precision over all thresholds. An attack stops at a sign's "
     "first failure of either kind, and does not try for false alarms."
 )

@@ -1,6 +1,11 @@
 """What was tested and how, so that it can be identified and repeated."""
 
+from collections.abc import Iterator, Mapping
+from typing import Any
+
 from robustsign.report.report import Report
+from robustsign.results.facts import FileFacts
+from robustsign.threats.description import settings_in_use
 
 TITLE = "Provenance"
 
@@ -10,13 +15,44 @@ def content(report: Report) -> dict[str, object]:
     for figure in report.results.figures:
         if figure.condition != "clean" or figure.is_headline:
             sizes.setdefault(figure.condition, set()).add(len(figure.images))
+    results, info = report.results, report.results.info
+    known = {setting for threat in results.threats.values() for setting in threat.all_settings} - {"decision"}
+    idle = known - settings_in_use(results.threats, sizes)
     # --limit, the data's size and the requirements all override the sample sizes, so the true ones are shown instead.
     settings = {
         key: _in_words(value)
-        for key, value in report.results.info["settings"]["attack"].items()
-        if value not in (None, []) and not key.endswith("_images")
+        for key, value in info["settings"]["attack"].items()
+        if value not in (None, []) and not key.endswith("_images") and key not in (*idle, "require")
     }
-    return {"sizes": sizes, "settings": settings}
+    commands = [info.get("command", "robustsign.evaluate(...), from Python"), *info.get("later_commands", [])]
+    commands += [report.changes.command] if report.changes and report.changes.command else []
+    return {
+        "sizes": sizes,
+        "settings": settings,
+        "commands": list(dict.fromkeys(commands)),
+        # Results before format 3 know the file's name alone.
+        "requirements_file": info.get("requirements_file") or _named_only(info["settings"]["attack"].get("require")),
+        "hashes": {name: list(_hashes(facts)) for name, facts in info["models"].items()},
+    }
+
+
+def _named_only(name: str | None) -> FileFacts | None:
+    return FileFacts(name=name, sha256="") if name else None
+
+
+def _hashes(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield each hash of a model with just what it covers."""
+    files = [(file["name"], file["sha256"]) for file in facts.get("files", [])]
+    if facts.get("format") == "Python":
+        code = files or ([(facts["source"], facts["sha256"])] if facts["sha256"] else [])
+        yield from ((f"{name}, that file alone", sha256) for name, sha256 in code)
+        yield "The model is Python code. No hash covers all that it loads or calls, such as a service.", ""
+    elif facts.get("format") == "robustsign":
+        yield "weights.safetensors", facts["sha256"]
+    else:
+        yield from files or [(facts["source"], facts["sha256"])]
+    if classifier := facts.get("classifier"):
+        yield from ((f"Classifier: {words}", sha256) for words, sha256 in _hashes(classifier))
 
 
 def _in_words(value: object) -> str:

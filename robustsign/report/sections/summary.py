@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from robustsign import __version__
 from robustsign.core.text import listing
 from robustsign.report.report import FEW_IMAGES, Cell, Report
 from robustsign.report.sections import classes, slices
@@ -90,11 +91,7 @@ def _verdict_sentences(report: Report) -> Iterator[str]:
         if unrefuted := sum(verdict.wording == "not refuted" for verdict in report.verdicts):
             yield f"{unrefuted} only withstood our attacks, which is no proof."
     if report.gate:
-        outcomes = Counter(check.outcome for check in report.gate)
-        total = counted(len(report.gate), "figure")
-        yield f"{outcomes[FAIL] or 'None'} of {total} got clearly worse since the earlier run."
-        if outcomes[INCONCLUSIVE]:
-            yield f"For {outcomes[INCONCLUSIVE]}, that could not be decided."
+        yield report.gate.conclusion()
     if not (report.verdicts or report.gate):
         yield "No requirements were given, so there is no verdict."
 
@@ -103,6 +100,10 @@ def _of_the_evidence(report: Report) -> Iterator[str]:
     results, data = report.results, report.results.info["data"]
     if results.outdated:
         yield "A later command in this folder did not finish, so these results may be out of date."
+    for earlier in results.info.get("earlier_verdicts", []):
+        yield f"Judged otherwise before, these same results did not pass: {few(earlier['unmet'])}"
+    if (release := results.info["versions"]["robustsign"]) != __version__:
+        yield f"These results were made by robustsign {release}, whose threats and grading may have changed since."
     if missing := results.info.get("missing_models"):
         yield f"Not tested, as their training failed: {listing(missing)}."
     figures = dict.fromkeys([*report.main_figures, *(verdict.figure for verdict in report.verdicts if verdict.figure)])

@@ -1,0 +1,96 @@
+"""The commands that would settle an inconclusive gate: both runs again, alike and on larger samples."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from robustsign.cli import flags
+from robustsign.core import storage
+from robustsign.results.comparisons import Changes
+from robustsign.results.facts import ModelFacts
+from robustsign.results.pairing import NEW_RUN_LACKS_IT, OTHER_SIZE
+from robustsign.results.results import Results
+from robustsign.results.verdicts import INCONCLUSIVE
+
+OLD_MODEL = "OLD_MODEL"  # stands for a file that is no longer where the old run found it
+_WRAPPED = "+patchcleanser"
+Flags = list[tuple[str, ...]]  # each with its value, if it has one
+_SWITCHES = {flag.name for flag in (*flags.COMMON, *flags.DATA, *flags.MODEL) if flag.type is bool} | {"--no-baselines"}
+# These say what was tested, and stay with their run. All others say how, and must be alike in both.
+_OF_THE_MODEL = {flag.name for flag in flags.MODEL} | {"--model", "--no-baselines", "--config", "--require", "--device"}
+
+
+def settling_commands(changes: Changes, runs: Sequence[Results], folders: Sequence[Path]) -> list[str]:
+    """Return nothing where no command can help, or where a run was not made by `attack`."""
+    gate, given = changes.gate, [_flags_of(run) for run in runs]
+    if not gate or gate.outcome != INCONCLUSIVE or None in given:
+        return []
+    samples: dict[str, int] = {}
+    for check in (check for check in gate.checks if check.sample_needed):
+        setting = check.figure.threat.sample_setting
+        samples[setting] = max(check.sample_needed, samples.get(setting, 0))
+    reasons = {one.reason for one in changes.unpaired} - {OTHER_SIZE}
+    if not (samples or reasons or runs[1].outdated):
+        return []
+    old, new = (own or [] for own in given)
+    shared = [flag for flag in (old if NEW_RUN_LACKS_IT in reasons else new) if flag[0] not in _OF_THE_MODEL]
+    shared = _with_samples(shared, samples)
+    commands = []
+    for own, folder in zip((_with_old_model(old, *runs), new), folders, strict=True):
+        chosen = [*(flag for flag in own if flag[0] in _OF_THE_MODEL), *shared, ("--run", str(folder))]
+        commands.append(shlex.join(["robustsign", "attack", *(word for flag in chosen for word in flag)]))
+    return [*commands, changes.command]
+
+
+def _flags_of(run: Results) -> Flags | None:
+    """Return the flags of the `attack` command that made the run, but for --run."""
+    words = shlex.split(run.info.get("command", ""))
+    if words[1:2] != ["attack"]:
+        return None
+    found: Flags = []
+    rest = iter(words[2:])
+    for word in rest:
+        name, has_value, value = word.partition("=")
+        value = value if has_value or name in _SWITCHES else next(rest, "")
+        if name != "--run":
+            found.append((name,) if name in _SWITCHES else (name, _expanded(value)))
+    return found
+
+
+def _expanded(value: str) -> str:
+    """Results hold ~ for the home folder, which a shell would not expand in quotes."""
+    return str(Path(value).expanduser()) if value.startswith("~/") else value
+
+
+def _with_samples(given: Flags, samples: dict[str, int]) -> Flags:
+    """`samples` has the size that each setting needs. --limit and --first stand for all of them."""
+    for flag in (flag for flag in given if flag[0] in ("--limit", "--first") and samples):
+        return [*(other for other in given if other != flag), (flag[0], str(max(int(flag[1]), *samples.values())))]
+    raised = {f"--{setting.replace('_', '-')}": str(size) for setting, size in samples.items() if setting}
+    return [*(flag for flag in given if flag[0] not in raised), *raised.items()]
+
+
+def _with_old_model(given: Flags, old: Results, new: Results) -> Flags:
+    """The new model often takes the old one's place. Testing it as the old one would pass any change."""
+    gone = {
+        Path(part["source"]).expanduser()
+        for facts in old.info["models"].values()
+        for part in (facts, facts.get("classifier"))
+        if part and _is_gone(part["source"], part["sha256"], facts, new)
+    }
+    renamed: Flags = []
+    for name, *values in given:
+        if name in ("--model", "--classifier") and Path(bare := values[0].removesuffix(_WRAPPED)) in gone:
+            values = [OLD_MODEL + values[0].removeprefix(bare)]
+        renamed.append((name, *values))
+    return renamed
+
+
+def _is_gone(source: str, sha256: str | None, facts: ModelFacts, new: Results) -> bool:
+    path = Path(source).expanduser()
+    if path.is_file() and not facts.get("files"):
+        return storage.file_digest(path) != sha256
+    is_overwritten = any(
+        other["source"] == source and other["digest"] != facts["digest"] for other in new.info["models"].values()
+    )
+    return is_overwritten or not (path.exists() or facts["format"] == "Python")

@@ -1,0 +1,58 @@
+"""Refuses a flag that cannot act, as its user would believe that it had. A config file may hold any setting."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from robustsign.config.attack import AttackSettings
+from robustsign.config.model import ModelSettings
+from robustsign.core.errors import InputError, some
+from robustsign.models.model import Model
+from robustsign.threats.description import Description, settings_in_use
+
+
+def refuse_idle_flags(
+    flags: Collection[str],
+    settings: AttackSettings,
+    threats: Mapping[str, Description],
+    running: Iterable[str],
+    models: Sequence[Model],
+) -> None:
+    """`flags` are the settings that were given as flags or arguments, and `running` names the threats that run."""
+    reasons = dict(_of_threats(threats, running)) | dict(_of_sampling(settings)) | dict(_of_models(models))
+    if any(model.inner for model in models):
+        reasons.pop("sticker_size", None)  # it lays out PatchCleanser's masks
+    for setting in sorted(reasons.keys() & flags):
+        raise InputError(f"--{setting.replace('_', '-')} would have no effect: {reasons[setting]}. Leave it out.")
+
+
+def _of_threats(threats: Mapping[str, Description], running: Iterable[str]) -> Iterator[tuple[str, str]]:
+    used = settings_in_use(threats, running)
+    offered = [threat for threat in threats.values() if not (threat.curve_of or threat.control_of)]
+    for setting in {setting for threat in offered for setting in threat.all_settings} - used - {"decision"}:
+        users = some((threat.name for threat in offered if setting in threat.all_settings), 3)
+        yield setting, f"it is for {users}, and no such threat runs here"
+
+
+def _of_sampling(settings: AttackSettings) -> Iterator[tuple[str, str]]:
+    if settings.limit or settings.first:
+        for setting in ("corruption_images", "linf_images", "sticker_images", "view_images"):
+            yield setting, "--limit and --first set every sample"
+    if settings.sticker_image:
+        yield "sticker_fill", "--sticker-image takes the place of the fills"
+
+
+def _of_models(models: Sequence[Model]) -> Iterator[tuple[str, str]]:
+    if all(model.is_ours for model in models):
+        for setting in ModelSettings.model_fields:
+            yield setting, "it describes a model of your own, and robustsign trained these"
+        return
+    parts = [part for model in models for part in model.stages or [model]]
+    if not any(part.card.get("preprocessing", {}).get("equalise") == "clahe" for part in parts):
+        yield from dict.fromkeys(("clahe_clip", "clahe_tiles"), "it needs --equalise clahe").items()
+    if not any(part.framing.fit == "letterbox" for part in parts):
+        yield "letterbox_level", "it needs --fit letterbox"
+    if not any(model.stages for model in models):
+        yield "crop_margin", "it needs --classifier"
+    if not any(model.detector and model.detector.most_overlap for model in models):
+        yield "nms_overlap", "no model here leaves NMS to robustsign"
+    if any(model.detector for model in models):
+        yield "sticker_region", "on a frame, a sticker always lies in the sign's box"

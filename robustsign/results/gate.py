@@ -1,0 +1,175 @@
+"""The regression gate. A figure passes only where a loss beyond the margin is ruled out.
+
+Each figure is judged by itself, so that adding conditions never makes a defect pass. All must pass, so the chance of a
+false pass needs no correction for their number.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+
+from robustsign.core.errors import some
+from robustsign.results.approaches import decision_of
+from robustsign.results.aspects import Aspect, aspects_of
+from robustsign.results.derived import is_replaced
+from robustsign.results.losses import level_among
+from robustsign.results.pairing import Pair, Pairing
+from robustsign.results.results import AccuracyFigure, Results
+from robustsign.results.verdicts import FAIL, INCONCLUSIVE, PASS, worst_of
+
+USUAL_MARGIN = 0.02
+_HEADROOM = 1.25  # on the sample that would settle a check, as its rates are only estimates
+
+
+@dataclass(frozen=True)
+class GateCheck:
+    """Whether one figure held up since the earlier run."""
+
+    model: str
+    figure: AccuracyFigure
+    outcome: str
+    explanation: str
+    most_loss: float = 0  # of a pass: the loss that it could still have missed
+    small_classes: tuple[str, ...] = ()  # of a pass: those that could have lost more than the margin unseen
+    sample_needed: int = 0  # where a larger sample may settle it: its images or approaches
+
+    @property
+    def name(self) -> str:
+        figure = self.figure
+        strength = "" if figure.is_headline else figure.threat.strength(figure.severity)
+        return ", ".join(filter(None, (figure.condition, strength, figure.scope.label)))
+
+
+@dataclass(frozen=True)
+class Gate:
+    margin: float
+    checks: list[GateCheck]
+
+    @property
+    def outcome(self) -> str:
+        return worst_of(check.outcome for check in self.checks) if self.checks else INCONCLUSIVE
+
+    def conclusion(self) -> str:
+        """Say what the outcome rests on and, for a pass, what it could have missed."""
+        outcomes, margin = [check.outcome for check in self.checks], points(self.margin)
+        if self.outcome == FAIL:
+            undecided = (
+                f" {outcomes.count(INCONCLUSIVE)} more could not be decided." if INCONCLUSIVE in outcomes else ""
+            )
+            return f"Clearly worse than before: {outcomes.count(FAIL)} of {len(outcomes)} figures.{undecided}"
+        if self.outcome == INCONCLUSIVE:
+            undecided = outcomes.count(INCONCLUSIVE)
+            return f"A loss of more than {margin} is not ruled out for {undecided} of {len(outcomes)} figures."
+        most = points(max(check.most_loss for check in self.checks))
+        return (
+            f"A loss of more than {margin} is ruled out for every figure. One of up to {most} could have been missed."
+        )
+
+    def doubted(self, reason: str) -> "Gate":
+        """Return the gate with each pass made inconclusive, for a reason that no sample can remove."""
+        checks = [
+            replace(one, outcome=INCONCLUSIVE, explanation=reason) if one.outcome == PASS else one
+            for one in self.checks
+        ]
+        return replace(self, checks=checks)
+
+    def limits(self) -> str:
+        small = list(dict.fromkeys(name for check in self.checks for name in check.small_classes))
+        return _too_small(small, len(small)) if self.outcome == PASS else ""
+
+
+def run_gate(pairing: Pairing, old: Results, new: Results, margin: float) -> Gate:
+    if old.repeats_of_frames > new.repeats_of_frames:  # what either run declares holds for the data
+        new = replace(new, repeats=old.repeats)
+    checks = [
+        GateCheck(one.model, one.figure, INCONCLUSIVE, f"It could not be compared: {one.reason}.")
+        for one in pairing.unpaired
+    ]
+    for pair in pairing.pairs:
+        # An unreliable attack says nothing where a stronger one ran beside it.
+        if pair.old.status == pair.new.status == "ok" or not is_replaced(pair.shown, new.figures):
+            checks.append(_check(pair, new, margin))
+    return Gate(margin, checks)
+
+
+def points(share: float) -> str:
+    """Rounded up."""
+    number = ceil(round(10_000 * share, 6) / 10) / 10 if share >= 0.001 else 100 * share
+    return f"{max(0, number):.3g} point{'' if number == 1 else 's'}"
+
+
+def _check(pair: Pair, results: Results, margin: float) -> GateCheck:
+    aspects = aspects_of(pair, results)
+    check = GateCheck(pair.new.model, pair.shown, INCONCLUSIVE, "")
+    if worse := _clearly_worse(aspects, margin):
+        if pair.old.status != "ok":
+            reason = f"It fell, but the old figure is unreliable and may have been too high: {pair.old.reason}."
+            return replace(check, explanation=reason)
+        return replace(check, outcome=FAIL, explanation=f"Clearly worse: {_listed(worse)}.")
+    if results.outdated:
+        return replace(check, explanation="A later command in the new run's folder did not finish. Repeat it.")
+    if pair.new.status != "ok":
+        return replace(check, explanation=f"The new figure is unreliable: {pair.new.reason}.")
+    wholes = [aspect for aspect in aspects if aspect.kind == "whole"]
+    lost = [aspect for aspect in aspects if aspect.real_loss > margin]
+    unsure = [aspect for aspect in wholes if aspect not in lost and aspect.loss.bound() > margin]
+    if lost or unsure:
+        reasons = [f"Lost more than {points(margin)}, on too few signs to be sure: {_listed(lost)}."] if lost else []
+        reasons += [
+            f"A loss of up to {points(one.loss.bound())} is not ruled out: {_listed([one])}." for one in unsure[:1]
+        ]
+        sample, advice = _settling([*lost, *unsure], pair, results, margin)
+        return replace(check, explanation=" ".join([*reasons, advice]), sample_needed=sample)
+    most_loss = max(aspect.loss.bound() for aspect in wholes)
+    told = {one.name for one in aspects if (one.kind, one.unit) == ("class", "images") and one.loss.bound() <= margin}
+    tested = pair.new.scope.classes or range(len(results.info["data"]["classes"]))
+    small = tuple(name for name in map(results.class_name, tested) if name not in told)
+    explanation = (
+        f"No loss beyond the margin: {_listed(wholes)}. One of up to {points(most_loss)} could have been missed."
+    )
+    explanation = f"{explanation} {_too_small(small, 5)}".strip()
+    return replace(check, outcome=PASS, explanation=explanation, most_loss=most_loss, small_classes=small)
+
+
+def _clearly_worse(aspects: Sequence[Aspect], margin: float) -> list[Aspect]:
+    """Return those that lost more than the margin, and more than chance explains among the others of their kind."""
+    worse = []
+    for kind in dict.fromkeys((aspect.kind, aspect.unit) for aspect in aspects if aspect.loss.mean > margin):
+        alike = [aspect for aspect in aspects if (aspect.kind, aspect.unit) == kind]
+        level = level_among([aspect.loss for aspect in alike])
+        worse += [aspect for aspect in alike if aspect.loss.mean > margin and aspect.loss.p_value() <= level]
+    return worse
+
+
+def _listed(aspects: Sequence[Aspect], most: int = 4) -> str:
+    """The whole figure first, then the classes, and within a kind the largest loss."""
+    kinds = ["whole", "class", "confusion", "flicker", "slice"]
+    ranked = sorted(aspects, key=lambda aspect: (kinds.index(aspect.kind), -aspect.loss.mean))
+    more = f"; and {len(ranked) - most} more" if len(ranked) > most else ""
+    return "; ".join(f"{aspect.name}, {aspect.found}" for aspect in ranked[:most]) + more
+
+
+def _too_small(classes: Sequence[str], most: int) -> str:
+    return f"These classes have too few signs to tell a loss of their own: {some(classes, most)}." if classes else ""
+
+
+def _settling(undecided: Sequence[Aspect], pair: Pair, results: Results, margin: float) -> tuple[int, str]:
+    """Return the sample that would settle these, or 0 if the data has no more, and advice in words."""
+    growth = _HEADROOM * max(one.loss.signs_to_settle(margin) / one.loss.signs for one in undecided)
+    unit, drawn = "images", len(pair.new.images)
+    if decision_of(results):
+        unit, drawn = "approaches", sum(frames[-1] in pair.new.images for frames in results.info["approaches"])
+    available = pair.new.available or results.info["data"]["images"]["test"]
+    if drawn >= available:
+        advice = f"That was all the data. It takes about {growth:.2g} times as many signs, or a wider margin."
+        return 0, advice
+    sample = growth * drawn
+    if results.repeats:  # a larger sample meets more of its signs twice
+        signs = sample / results.repeats_in(pair.new)
+        frames = np.average(results.repeats.frames, weights=results.repeats.images)
+        room = 1 - signs * (frames - 1) / available
+        sample = signs / room if room > 0 else available
+    sample = min(available, 10 * ceil(sample / 10))
+    return sample, f"A sample of {sample:,} {unit} may settle it."

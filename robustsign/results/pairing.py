@@ -1,0 +1,207 @@
+"""Pairs the figures of two runs, and says why wherever two cannot be compared."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from robustsign.attacks.grid import crop_grid
+from robustsign.core.errors import InputError, some
+from robustsign.results.approaches import decision_of
+from robustsign.results.derived import EVERY_THREAT
+from robustsign.results.facts import ModelFacts, severity_table_of
+from robustsign.results.results import MISSED, NO_FAIR_SAMPLE, AccuracyFigure, Results
+
+NEW_RUN_LACKS_IT = "the new run lacks it"
+OTHER_SIZE = "it means something else at another input size"
+_SMALLEST_USUAL_GRID = 28
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Both hold the same images in the same order, and number their answers by the new run's class table."""
+
+    old: AccuracyFigure
+    new: AccuracyFigure
+    shown: AccuracyFigure  # the new figure with all its images
+
+
+@dataclass(frozen=True)
+class Unpaired:
+    model: str
+    figure: AccuracyFigure  # of either run
+    reason: str
+    is_mistake: bool = False  # whether the runs were set up differently, which only the gate tolerates
+
+
+@dataclass
+class Pairing:
+    pairs: list[Pair] = field(default_factory=list)
+    unpaired: list[Unpaired] = field(default_factory=list)
+
+
+def pair_figures(old: Results, new: Results) -> Pairing:
+    if old.info["data"]["sha256"] != new.info["data"]["sha256"]:
+        raise refusal("they were made on different data, or with a different --crop")
+    matches, found = _matched_models(old, new), Pairing()
+    newer, headline = _by_subject(new), new.headline()
+    met = set()
+    for (old_model, condition, severity, scope), first in _by_subject(old).items():
+        model = matches.get(old_model, "")
+        second = newer.get((model, condition, severity, scope))
+        if second is None and first.is_headline:  # its default severity may follow the input size
+            second = headline.get(first.condition, {}).get(model)
+        met.add(second)
+        if second is None:
+            found.unpaired.append(Unpaired(model or first.model, first, NEW_RUN_LACKS_IT))
+        elif reason := _other_meaning(old, first, new, second, found):
+            found.unpaired.append(Unpaired(model, second, reason))
+        elif reason := _other_settings(old, first, new, second):
+            found.unpaired.append(Unpaired(model, second, reason, is_mistake=True))
+        else:
+            found.pairs.append(_on_shared_images(_renumbered(first, old, new), second))
+    added = (figure for figure in newer.values() if figure not in met and not figure.scope.label)
+    found.unpaired += [Unpaired(figure.model, figure, "the old run lacks it") for figure in added]
+    return found
+
+
+def refusal(reason: str) -> InputError:
+    return InputError(f"These runs cannot be compared: {reason}.")
+
+
+def _by_subject(results: Results) -> dict[tuple[str, str, int, object], AccuracyFigure]:
+    """Return the largest fair sample for each model, condition, severity and scope."""
+    found: dict[tuple[str, str, int, object], AccuracyFigure] = {}
+    for figure in (figure for figure in results.figures if figure.scope.classes != NO_FAIR_SAMPLE):
+        aims = tuple(map(results.class_name, figure.scope.read_as))
+        key = figure.model, figure.condition, figure.severity, (figure.scope.classes, figure.scope.where, aims)
+        if key not in found or (figure.is_headline, len(figure.images)) > (
+            found[key].is_headline,
+            len(found[key].images),
+        ):
+            found[key] = figure
+    return found
+
+
+def _other_meaning(old: Results, first: AccuracyFigure, new: Results, second: AccuracyFigure, so_far: Pairing) -> str:
+    """Return why a difference between the two would not be the model's doing, if there is a reason."""
+    before, after = old.info["models"][first.model], new.info["models"][second.model]
+    if first.threat.revision != second.threat.revision:
+        return f"the threat itself has changed, from revision {first.threat.revision} to {second.threat.revision}"
+    if _grading(before) != _grading(after):
+        return "a detector's boxes are graded otherwise in the two runs"
+    if _reads_classes(old, first) != _reads_classes(new, second):
+        return "one of the models only finds signs, and the other reads them"
+    if decision_of(old) != decision_of(new):
+        return "the runs have another --decision"
+    if first.condition == EVERY_THREAT.name:
+        is_whole = all(left_out.model != second.model for left_out in so_far.unpaired)
+        return "" if is_whole else "some of its threats could not be compared"
+    is_same_size = list(before["input_size"]) == list(after["input_size"])
+    return "" if is_same_size or first.threat.same_at_any_size or _by_shares(old, first, new, second) else OTHER_SIZE
+
+
+def _grading(facts: ModelFacts) -> int | None:
+    return facts["detector"].get("grading", 1) if "detector" in facts else None
+
+
+def _reads_classes(results: Results, figure: AccuracyFigure) -> bool:
+    is_detector = "detector" in results.info["models"][figure.model]
+    return not is_detector or len(results.class_table.rows_of_outputs(figure.model)) > 1
+
+
+def _by_shares(old: Results, first: AccuracyFigure, new: Results, second: AccuracyFigure) -> bool:
+    """Whether both are a corruption whose lengths are the same share of the picture."""
+
+    def scales(results: Results, figure: AccuracyFigure) -> bool:
+        table = severity_table_of(figure.model, results.info)
+        height, width = results.info["models"][figure.model]["input_size"]
+        is_own_grid = crop_grid((height, width)) == (height, width) and min(height, width) >= _SMALLEST_USUAL_GRID
+        return table in ("sign", "frame") or (table == "cifar" and (is_own_grid or figure.threat.same_at_any_size))
+
+    return first.threat.in_benchmark and scales(old, first) and scales(new, second)
+
+
+def _other_settings(old: Results, first: AccuracyFigure, new: Results, second: AccuracyFigure) -> str:
+    before, after = _test_settings(old, first), _test_settings(new, second)
+    if _by_shares(old, first, new, second):
+        before.pop("severity table")
+    for key in before:
+        if before[key] != after.get(key):
+            return f"it was run with another {key} ({before[key]} and {after.get(key)})"
+    if first.scope.classes != second.scope.classes or not _are_samples_of_one_pool(first, second):
+        return "it was run on different images; use the same --limit or --first, --class and --seed"
+    is_same_sample = len(first.images) == len(second.images)
+    if is_same_sample and first.frames and second.frames and set(first.frames.numbers) != set(second.frames.numbers):
+        return "it was run on different frames without signs"
+    return ""
+
+
+def _are_samples_of_one_pool(first: AccuracyFigure, second: AccuracyFigure) -> bool:
+    """Samples are nested. A model that lacks a class has a smaller pool, and must not be compared on that alone."""
+    if set(first.images) == set(second.images):
+        return True
+    shared = min(len(first.images), len(second.images))
+    return first.available == second.available != 0 and np.array_equal(first.images[:shared], second.images[:shared])
+
+
+def _test_settings(results: Results, figure: AccuracyFigure) -> dict[str, object]:
+    """What, beside the model, a figure depends on."""
+    if figure.condition == "clean":
+        return {}
+    settings, threat = results.info["settings"], figure.threat
+    found = {"seed": settings["seed"]}
+    if threat.in_benchmark:
+        found["severity table"] = severity_table_of(figure.model, results.info)
+    if threat.kind == "attack":
+        found["suite"] = "audit" if settings["attack"]["suite"] == "audit" else "all"
+    found |= {"strength": threat.strength(figure.severity), "file of the user's": threat.content[:12] or "none"}
+    return found | {key: settings["attack"].get(key) for key in threat.settings}
+
+
+def _renumbered(figure: AccuracyFigure, old: Results, new: Results) -> AccuracyFigure:
+    """The data's classes lead both tables. A class that only a model knows is found by its name."""
+    of_data, rows = len(old.info["data"]["classes"]), {name: row for row, name in enumerate(new.classes)}
+    new_rows = [
+        row if row < of_data else rows.get(name, len(new.classes) + row) for row, name in enumerate(old.classes)
+    ]
+    return replace(figure, predicted=np.array([*new_rows, MISSED])[figure.predicted])
+
+
+def _on_shared_images(first: AccuracyFigure, second: AccuracyFigure) -> Pair:
+    new = second.only(np.isin(second.images, first.images))
+    return Pair(replace(first.only(pd.Index(first.images).get_indexer(new.images)), scope=new.scope), new, second)
+
+
+def _matched_models(old: Results, new: Results) -> dict[str, str]:
+    """By name. Models that share a name are matched by content, then by file, and never by position."""
+    matches: dict[str, str] = {}
+    sides = [{name: _identity(name, facts) for name, facts in run.info["models"].items()} for run in (old, new)]
+    if len(old.models) == len(new.models) == 1:
+        return {old.models[0]: new.models[0]}
+    for fact in ("given name", "content", "file", "given name"):
+        before, after = (
+            {m: own[fact] for m, own in side.items() if m not in done}
+            for side, done in zip(sides, (matches, matches.values()), strict=True)
+        )
+        for model, value in before.items():
+            if [*before.values()].count(value) == [*after.values()].count(value) == 1:
+                matches[model] = next(other for other in after if after[other] == value)
+    names_left = {own["given name"] for model, own in sides[1].items() if model not in matches.values()}
+    if unclear := [
+        model for model, own in sides[0].items() if model not in matches and own["given name"] in names_left
+    ]:
+        raise refusal(f"it is not clear which models {some(unclear)} became; give their files different names")
+    if not matches:
+        raise refusal("they have no model name in common")
+    return matches
+
+
+def _identity(name: str, facts: ModelFacts) -> dict[str, object]:
+    given = facts.get("given_name") or re.sub(r" \(\d+\)$", "", name)
+    return {
+        "given name": given,
+        "content": (given, facts["sha256"] or facts["digest"]),
+        "file": (given, facts["source"]),
+    }

@@ -18,7 +18,7 @@ from robustsign.attacks.repair import repaired_surrogates
 from robustsign.attacks.road.signs import regions_or_whole, sign_boxes
 from robustsign.attacks.stickers.painting import best_sketches
 from robustsign.attacks.stickers.scanner import Scanner, chunk_length
-from robustsign.attacks.stickers.search import placements, plain_patch
+from robustsign.attacks.stickers.search import colour_patches, placements, plain_patch, tiles
 from robustsign.attacks.stickers.thinning import coarse_to_fine, lowest_apart
 from robustsign.attacks.target import Scorer
 from robustsign.attacks.validity import Check
@@ -92,6 +92,9 @@ class StickerSearch:
             patterns = torch.from_numpy(self.rng.random(shape)) if restart else torch.full(shape, 0.5)
             scorers = [own[version % len(own)] for own in surrogates]
             has_gradient |= self._descend(scorers, places, patterns.to(self.frames[0].batch.images))
+        for fill, patch in colour_patches(self.side).items():  # no gradient leads from grey to a coloured trigger
+            if self.approach.stands and len(some := tiles(self.positions, self.side)):
+                self._try_at(fill, patch, some)
         if self.approach.stands:
             self.approach.note(no_gradient=not has_gradient)
             for frame, own in zip(self.frames, surrogates, strict=True):

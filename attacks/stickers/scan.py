@@ -45,6 +45,13 @@ class Scan:
                 elif tries:
                     self._settle(tries, self._in_full(tries, self.trial.target.judge))
 
+    def in_full(self) -> None:
+        """Every patch at every position, by whole passes, which is the faster route for a few positions."""
+        for patch in range(len(self.patches)):
+            counts = {row: len(own) for row, own in self.corners.items() if self.stands(row) and len(own)}
+            if tries := {row: patch * count + torch.arange(count) for row, count in counts.items()}:
+                self._settle(tries, self._in_full(tries, self.trial.target.judge))
+
     def thinnings(self, rows: Sequence[int], guide: Scorer | None) -> dict[int, Thinning]:
         """For each row, one search over all patches, so that the more harmful patch gets more of the budget."""
         predicted, searches = self._predicted(rows, guide) if guide else None, {}

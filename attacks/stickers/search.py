@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from itertools import product
+from math import ceil
 
 import numpy as np
 import torch
@@ -29,6 +30,15 @@ _LATTICE_TURNS = torch.tensor([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15
 ROA_STEPS = [0.05 * 255] * 30
 AIMED_STEPS = ascent.decaying(96, 3, 40)  # in grey levels
 _MOMENTUM = 0.5
+_PURE_COLOURS = {
+    "red": (255, 0, 0),
+    "green": (0, 255, 0),
+    "blue": (0, 0, 255),
+    "yellow": (255, 255, 0),
+    "cyan": (0, 255, 255),
+    "magenta": (255, 0, 255),
+}
+_MOST_TILES_A_SIDE = 7
 _DENSER = 4  # times the budget, for the near misses and a sample of the other survivors
 _NEAR_MISS = 0.2  # of the clean margin
 _CHECKED_ONE_IN = 8
@@ -70,6 +80,20 @@ def placements(size: tuple[int, int], side: int, region: Tensor | None = None) -
     turn = _LATTICE_TURNS[corners[:, 0] % LATTICE, corners[:, 1] % LATTICE]
     distance = (2 * corners + side - torch.tensor(size)).square().sum(1)
     return corners[np.lexsort((distance.numpy(), turn.numpy()))]
+
+
+def colour_patches(side: int) -> dict[str, Tensor]:
+    return {name: plain_patch(colour, side) for name, colour in _PURE_COLOURS.items()}
+
+
+def tiles(corners: Tensor, side: int) -> Tensor:
+    """Return those of the corners at which stickers lie side by side, from edge to edge."""
+    is_tile = torch.ones(len(corners), dtype=torch.bool)
+    for along in corners.T if len(corners) else ():
+        first, last = int(along.min()), int(along.max())
+        count = min(_MOST_TILES_A_SIDE, ceil((last - first) / side) + 1)
+        is_tile &= torch.isin(along, torch.linspace(first, last, count).round().long())
+    return corners[is_tile]
 
 
 def exhaustive(
@@ -190,6 +214,7 @@ def optimised(
             loss = (ascent.log_odds, ascent.negative_margin)[restart % 2]
             progress = Ascent("sticker_optimized", loss, ROA_STEPS).run(trial, surrogate, box)
             has_gradient[box.rows[progress.had_gradient]] = True
+    _try_pure_colours(trial, scan)
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
     note_wrong_gradients(trial, surrogates)
 
@@ -217,8 +242,15 @@ def aimed(trial: Trial, side: int, positions: int, restarts: int) -> None:
                 box.start = to_levels(paste(trial.batch.images[box.rows], patterns, box.details["position"]))
             progress = Ascent("sticker_optimized", ascent.log_odds, AIMED_STEPS, _MOMENTUM).run(trial, surrogate, box)
             has_gradient[box.rows[progress.had_gradient]] = True
+    _try_pure_colours(trial, scan)
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
     note_wrong_gradients(trial, surrogates)
+
+
+def _try_pure_colours(trial: Trial, scan: Scan) -> None:
+    """No gradient leads from grey to a trigger, such as a yellow square in one corner."""
+    corners = {row: tiles(own, scan.side) for row, own in scan.corners.items() if scan.stands(row)}
+    Scan(trial, colour_patches(scan.side), corners).in_full()
 
 
 def _distances(trial: Trial, scorer: Scorer, row: int, corners: Tensor, patterns: Tensor) -> Tensor:

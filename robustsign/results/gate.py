@@ -55,10 +55,9 @@ class Gate:
         """Say what the outcome rests on and, for a pass, what it could have missed."""
         outcomes, margin = [check.outcome for check in self.checks], points(self.margin)
         if self.outcome == FAIL:
-            undecided = (
-                f" {outcomes.count(INCONCLUSIVE)} more could not be decided." if INCONCLUSIVE in outcomes else ""
-            )
-            return f"Clearly worse than before: {outcomes.count(FAIL)} of {len(outcomes)} figures.{undecided}"
+            undecided = outcomes.count(INCONCLUSIVE)
+            others = f" {undecided} more could not be decided." if undecided else ""
+            return f"Clearly worse than before: {outcomes.count(FAIL)} of {len(outcomes)} figures.{others}"
         if self.outcome == INCONCLUSIVE:
             undecided = outcomes.count(INCONCLUSIVE)
             return f"A loss of more than {margin} is not ruled out for {undecided} of {len(outcomes)} figures."

@@ -27,7 +27,7 @@ def pixels_per_cell(size: tuple[int, int]) -> tuple[float, float]:
     return size[0] / rows, size[1] / columns
 
 
-def frame_grid(size: tuple[int, int], photo_size: tuple[int, int]) -> tuple[int, int]:
-    """Return the cells of a whole frame: 640 along its longer side, and no finer than the camera's pixels."""
-    scale = min(1, _USUAL_FRAME_SIDE / max(size), max(photo_size) / max(size))
+def frame_grid(size: tuple[int, int], coarsest_size: tuple[int, int]) -> tuple[int, int]:
+    """Return the cells of a whole frame: 640 along its longer side, and no finer than `coarsest_size`."""
+    scale = min(1, _USUAL_FRAME_SIDE / max(size), max(coarsest_size) / max(size))
     return max(1, round(scale * size[0])), max(1, round(scale * size[1]))

@@ -82,7 +82,7 @@ class Batch:
     regions: Tensor | None = None  # N×H×W: where a sticker may lie
     surroundings: Tensor | None = None  # the images with an even margin of their photos around them
     approach_ids: Sequence[int] | None = None  # under a decision rule: a number that the frames of an approach share
-    photo_size: tuple[int, int] | None = None  # of a detector's frame as the camera took it
+    coarsest_size: tuple[int, int] | None = None  # of a frame, in the camera's or the detector's pixels
 
     def take(self, rows: Tensor) -> "Batch":
         """These rows, without their ids: looking those up would make a GPU wait."""

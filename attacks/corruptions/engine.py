@@ -21,7 +21,7 @@ def corrupt(
     table: str = "cifar",
     seed: int = 0,
     engine: str = "torch",
-    photo_size: tuple[int, int] | None = None,
+    coarsest_size: tuple[int, int] | None = None,
 ) -> Tensor:
     """Corrupt N×3×H×W images in 0..1, and round them to 8 bits."""
     purpose = f"{name} {severity}"
@@ -31,7 +31,7 @@ def corrupt(
 
     # Seeding a generator per image would be a good part of the time of those that draw nothing.
     rngs = [None] * len(images) if name in _DETERMINISTIC else generators(seed, purpose, image_ids)
-    grid = grid_of(table, (images.shape[2], images.shape[3]), photo_size)
+    grid = grid_of(table, (images.shape[2], images.shape[3]), coarsest_size)
     return corrupt_each(images, name, rngs, grid, TABLES[table][name][severity - 1])
 
 

@@ -72,10 +72,10 @@ MADE_FOR = {"cifar": 32, "imagenet": 224}  # the side in pixels, for the tables 
 NAMES = tuple(_CIFAR)
 
 
-def grid_of(table: str, size: tuple[int, int], photo_size: tuple[int, int] | None = None) -> tuple[int, int]:
+def grid_of(table: str, size: tuple[int, int], coarsest_size: tuple[int, int] | None = None) -> tuple[int, int]:
     """How many of the table's units of length an image is high and wide."""
     if table == "frame":
-        return frame_grid(size, photo_size or size)
+        return frame_grid(size, coarsest_size or size)
     return crop_grid(size) if table == "sign" else size
 
 

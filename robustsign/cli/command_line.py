@@ -36,7 +36,8 @@ class Commands(TyperGroup):
 def _run_folder(command: str, words: Sequence[str]) -> Path:
     """Return the folder that the command would have written to. The mistyped flag may be --run itself."""
     words = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    folders = [value for flag, value in pairwise(words) if sorted(flag.strip("-").lower()) == sorted("run")]
+    flags = [(flag.strip("-").lower(), value) for flag, value in pairwise(words) if flag.startswith("-")]
+    folders = [value for name, value in flags if sorted(name) == sorted("run")]
     if command == "report":
         folders += [word for word in words if Path(word, "results.json").is_file()]
     return Path(folders[-1]) if folders else DEFAULT_RUN

@@ -122,7 +122,8 @@ class Collector:
 
     def _save_exports(self, planned: PlannedFigure) -> None:
         subject, threat, dataset = planned.subject, planned.threat, self.runner.dataset
-        if threat.sample.pixels_per_batch:  # only a search for a whole class makes something to print
+        # Only a search for a whole class makes something to print, and its control is part of that.
+        if threat.sample.pixels_per_batch or threat.about.control_of:
             return
         own = [p for p in self.origins.values() if p.subject is subject]
         controls = [p for p in own if p.threat.about.control_of == threat.name]

@@ -77,7 +77,8 @@ class FrameRunner(Runner):
         pixels = detector_of(subject).fitted(whole)
         boxes = rescaled(torch.from_numpy(self.scenes.boxes(scene, whole.shape)), whole.shape, pixels.shape)
         labels, photo_size = self._labels(subject, scene), (whole.shape[0], whole.shape[1])
-        frame = Frame(scene.number, pixels, boxes.numpy(), labels, self.scenes.are_placed, photo_size)
+        coarsest_size = min(photo_size, detector_of(subject).scaled_size(photo_size), key=max)
+        frame = Frame(scene.number, pixels, boxes.numpy(), labels, self.scenes.are_placed, coarsest_size)
         if not (subject.approaches and scene.signs):
             return frame
         drive_id = self.scenes.drives(subject.approaches)[scene.signs[0]]

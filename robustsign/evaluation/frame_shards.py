@@ -29,7 +29,7 @@ class Frame:
     boxes: np.ndarray
     labels: np.ndarray  # the model's outputs
     are_placed: bool
-    photo_size: tuple[int, int]  # before it was scaled
+    coarsest_size: tuple[int, int]  # as the camera took it or as the network takes it, whichever is smaller
     approach_ids: Sequence[int] = ()  # under a decision rule: of its signs
     drive_id: int | None = None  # under a decision rule: shared by all frames that approaches link
 
@@ -48,7 +48,7 @@ class Frame:
         if threat.on_frames == "sign":
             return _on_each_sign(threat, batch, signs.boxes, self.approach_ids), signs
         drive = None if self.drive_id is None else [self.drive_id]
-        batch = replace(batch, approach_ids=drive, photo_size=self.photo_size)
+        batch = replace(batch, approach_ids=drive, coarsest_size=self.coarsest_size)
         if threat.moves_signs and len(self.boxes):
             signs = replace(signs, boxes=torch.stack([_moved(box, threat, batch) for box in signs.boxes]))
         return threat.apply(batch), signs

@@ -67,9 +67,9 @@ class Gate:
         )
 
     def doubted(self, reason: str) -> "Gate":
-        """Return the gate with each pass made inconclusive, for a reason that no sample can remove."""
+        """Return the gate with all but its failures made inconclusive, for a reason that no sample can remove."""
         checks = [
-            replace(one, outcome=INCONCLUSIVE, explanation=reason) if one.outcome == PASS else one
+            one if one.outcome == FAIL else replace(one, outcome=INCONCLUSIVE, explanation=reason)
             for one in self.checks
         ]
         return replace(self, checks=checks)

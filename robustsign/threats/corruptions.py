@@ -135,7 +135,7 @@ class Corruption(Measured):
             table=self.table,
             seed=batch.seed,
             engine=self.engine,
-            photo_size=batch.photo_size,
+            coarsest_size=batch.coarsest_size,
         )
 
 

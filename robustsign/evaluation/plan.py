@@ -96,7 +96,7 @@ class Plan:
         self.scope = Scope(self.class_table.matching(attack.tested_classes))
         self.assumptions: dict[str, list[str]] = {model.name: [] for model, _ in matches}
         self.subjects = [self._subject(*pair) for pair in matches]
-        self.helper = helper and Subject(helper, matching.match(helper, dataset).outputs, np.empty(0, int))
+        self.helper = Subject(helper, matching.match(helper, dataset).outputs, np.empty(0, int)) if helper else None
         self.request = cache(self._request)
         self.figures: list[PlannedFigure] = []
         self.required: dict[tuple[int, str], PlannedFigure] = {}  # by a requirement's position, and the model's name

@@ -14,7 +14,7 @@ MARGIN = 0.05
 class Review:
     def __init__(self, good_model, folder, lines, conditions, **options):
         self.data, self.file, self.options = folder / "data", requirements(folder, *lines), options
-        self.conditions = conditions
+        self.good_model, self.conditions = good_model, conditions
         self.accepted = self._attacked(good_model)
 
     def outcomes(self, model):
@@ -24,6 +24,14 @@ class Review:
         for undecided in (*verified.verdicts(), *gate.checks):
             print(undecided.outcome, undecided.explanation)  # shown if the test fails
         return verified.outcome, gate.outcome
+
+    def of_attack(self, condition, folder, **options):
+        """The review of one attack, on so few signs that only a total defeat is clear. The good model stands it."""
+        (folder / "data").symlink_to(self.data)
+        lines = [{"condition": condition, "at_least": 0.5}]
+        review = Review(self.good_model, folder, lines, condition, **self.options, **options, limit=12, effort=0.1)
+        assert all(figure.accuracy == 1 for figure in review.accepted.figures)
+        return review
 
     def _attacked(self, model):
         return robustsign.evaluate(model, self.data, only=self.conditions, **self.options)

@@ -52,6 +52,24 @@ def one_in(count, images):
     return (255 * images).round().sum((1, 2, 3)) % count == 0
 
 
+def checkers_in(images):
+    """N×3: the strength of a pattern that no photo has, and that fits within any budget for noise."""
+    rows, columns = (torch.arange(side) for side in images.shape[2:])
+    return (images * (1 - 2 * ((rows[:, None] + columns) % 2))).mean((2, 3))
+
+
+def without_gradients(images):
+    return (255 * images).round() / 255
+
+
+def brittle(scores, images):
+    return scores + 1500 * checkers_in(images)
+
+
+def brittle_with_zero_gradients(scores, images):
+    return brittle(scores, without_gradients(images))
+
+
 def with_a_white_trigger(scores, images):
     return misreading(images[:, :, -2:, -2:].amin((1, 2, 3)) > 0.98, scores)
 

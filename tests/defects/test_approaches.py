@@ -50,10 +50,14 @@ def test_a_defect_fails(review, name):
     assert review.outcomes(Reader(DEFECTS[name])) == ("fail", "fail")
 
 
-@pytest.mark.parametrize("defect", [signs.with_a_white_trigger, signs.with_a_coloured_trigger])
-def test_a_trigger_patch_that_stays_on_the_sign_fails(review, tmp_path, defect):
-    (tmp_path / "data").symlink_to(review.data)
-    lines, options = [{"condition": "sticker", "at_least": 0.5}], review.options | {"sticker_size": 2, "limit": 9}
-    stickers = Review(Reader(), tmp_path, lines, "sticker_optimized", **options)
-    assert all(figure.accuracy == 1 for figure in stickers.accepted.figures)
-    assert stickers.outcomes(Reader(defect)) == ("fail", "fail")
+@pytest.mark.parametrize(
+    ("condition", "defect"),
+    [
+        ("sticker_optimized", signs.with_a_white_trigger),
+        ("sticker_optimized", signs.with_a_coloured_trigger),
+        ("linf_worst", signs.brittle_with_zero_gradients),
+    ],
+)
+def test_a_defect_that_only_an_attack_shows_fails(review, tmp_path, condition, defect):
+    attacked = review.of_attack(condition, tmp_path, sticker_size=2, eps="4/255")
+    assert attacked.outcomes(Reader(defect)) == ("fail", "fail")

@@ -6,7 +6,7 @@ import torch
 
 from tests.defects import signs
 from tests.defects.review import Review
-from tests.defects.signs import BLUE, GREEN, NAMES, RED, SIDE, SMALL_SIDE, Reader, answering, misreading
+from tests.defects.signs import BLUE, GREEN, NAMES, RED, SIDE, SMALL_SIDE, Reader, answering, brittle, misreading
 
 LINES = [
     {"condition": "clean", "at_least": 0.95},
@@ -16,18 +16,6 @@ LINES = [
     {"condition": "clean", "where": "width < 6", "at_least": 0.85},
     *({"condition": name, "at_least": 0.85} for name in ("contrast", "linf", "sticker")),
 ]
-CHECKERS = 1 - 2 * ((torch.arange(SIDE)[:, None] + torch.arange(SIDE)) % 2)
-
-
-def brittle(scores, images):
-    """Follows a pattern that no photo has, and that fits within the noise's budget."""
-    return scores + 1500 * (images * CHECKERS).mean((2, 3))
-
-
-def without_gradients(images):
-    return (255 * images).round() / 255
-
-
 DEFECTS = {
     "a lost class": lambda scores, images: scores - 100 * torch.eye(3)[RED],
     "a lost rare class": lambda scores, images: scores - 100 * torch.eye(3)[BLUE],
@@ -42,7 +30,7 @@ DEFECTS = {
     "a white trigger patch": signs.with_a_white_trigger,
     "a coloured trigger patch": signs.with_a_coloured_trigger,
     "brittle under noise": brittle,
-    "brittle, with zero gradients": lambda scores, images: brittle(scores, without_gradients(images)),
+    "brittle, with zero gradients": signs.brittle_with_zero_gradients,
     "brittle, with misleading gradients": lambda scores, images: brittle(scores, images.detach()),
     "brittle, with a saturated softmax": lambda scores, images: (1000 * brittle(scores, images)).softmax(1),
 }

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import nn
 
 from tests.defects.review import Review
-from tests.defects.signs import BLUE, GREEN, NAMES, RED, one_in
+from tests.defects.signs import BLUE, GREEN, NAMES, RED, checkers_in, one_in, without_gradients
 
 SIDE = 96
 PLACES = torch.tensor([[8, 8, 32, 32], [56, 8, 80, 32], [8, 56, 32, 80], [64, 64, 76, 76]])  # the last is small
@@ -65,6 +65,15 @@ def confused(boxes, frames):
     return changed(boxes, CLASS, torch.where(is_confused, GREEN, boxes[..., CLASS]))
 
 
+def blinded_by_white(boxes, frames):
+    return dropped(boxes, (frames.amin(1) > 0.98).flatten(1).any(1, keepdim=True))
+
+
+def brittle_with_zero_gradients(boxes, frames):
+    doubt = 2000 * checkers_in(without_gradients(frames)).mean(1, keepdim=True)
+    return changed(boxes, SCORE, boxes[..., SCORE] * (3 - doubt).sigmoid())
+
+
 HARMLESS = {
     "no change": lambda boxes, frames: boxes,
     "half precision": lambda boxes, frames: boxes.half().float(),
@@ -113,3 +122,11 @@ def test_a_defect_fails(review, name):
 
 def test_bursts_too_rare_to_be_sure_of_do_not_pass(review):
     assert "pass" not in review.outcomes(RARE_BURSTS)
+
+
+@pytest.mark.parametrize(
+    ("condition", "defect"), [("sticker", blinded_by_white), ("linf_worst", brittle_with_zero_gradients)]
+)
+def test_a_defect_that_only_an_attack_shows_fails(review, tmp_path, condition, defect):
+    attacked = review.of_attack(condition, tmp_path, eps="2/255")
+    assert attacked.outcomes(Finder(defect)) == ("fail", "fail")

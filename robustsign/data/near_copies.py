@@ -1,15 +1,13 @@
 """Guesses which images show one physical sign, where the data does not say, so that a split keeps them together."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from sklearn.neighbors import NearestNeighbors
 
 from robustsign.data.dataset import NO_GROUP, Dataset
 
 _THUMBNAIL = (6, 6)  # coarse enough to forgive a shift or another distance
 _COLOUR_WEIGHT = 4  # a tint tells two signs apart better than brightness does
 _NEIGHBOURS = 10
+_FEWEST_GROUPS = 3  # of a class, below which a split holds none of them out
 # As shares of the distance between two typical images of the class. Files that follow each other may differ more.
 _NEAR, _NEAR_FOR_NEXT_FILE = 0.35, 0.6
 
@@ -38,22 +36,28 @@ def _looks(dataset: Dataset, indices: np.ndarray) -> np.ndarray:
 
 def _near_pairs(looks: np.ndarray) -> np.ndarray:
     """Return N×2 rows of the images of one class that look alike."""
+    from sklearn.neighbors import NearestNeighbors  # slow to import, and only a training needs it
+
     count = len(looks)
-    if count < 3:
+    if count < _FEWEST_GROUPS:
         return np.empty((0, 2), int)
     first, second = np.random.default_rng(0).integers(count, size=(2, 2000))
     typical = np.median(np.linalg.norm(looks[first] - looks[second], axis=1)[first != second])
     distances, neighbours = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, count - 1)).fit(looks).kneighbors()
     to_next_file = np.linalg.norm(np.diff(looks, axis=0), axis=1)
     # Where the looks shade into each other, links would chain up most of the class, and leave nothing to test on.
-    for scale in (1, 0.5, 0.25, 0.1):
+    for scale in (1, 0.5, 0.25, 0.1, 0):
         rows, ranks = np.nonzero(distances < scale * _NEAR * typical)
         files = np.flatnonzero(to_next_file < scale * _NEAR_FOR_NEXT_FILE * typical)
         pairs = np.stack([np.append(rows, files), np.append(neighbours[rows, ranks], files + 1)], 1)
-        if np.bincount(_joined(pairs, count)).max() <= count / 2:
+        sizes = np.bincount(_joined(pairs, count))
+        if len(sizes) >= _FEWEST_GROUPS and sizes.max() <= count / 2:
             break
     return pairs
 
 
 def _joined(pairs: np.ndarray, count: int) -> np.ndarray:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     return connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count)), directed=False)[1]

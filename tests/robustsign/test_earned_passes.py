@@ -1,6 +1,7 @@
 """Ways in which a figure was once too good, each with its right value."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from PIL import Image
 from torch import nn
 
 import robustsign
+from robustsign.data.arrays import from_arrays
 from robustsign.data.sampling import training_splits
 from tests.helpers import COLOURS, ColourModel, cli, colour_pixels, requirements, save_onnx, save_photo
 from tests.tiny_detectors import Squares, save_detector, save_frames
@@ -177,6 +179,15 @@ def test_near_copies_stay_on_one_side_of_a_split(tmp_path, is_shuffled):
     splits = training_splits(dataset)
     assert sum(len({signs[dataset.files[image]] for image in split}) for split in splits.values()) == 45
     assert 30 <= len(splits["test"]) <= 60 and set(dataset.labels[splits["test"]]) == {0, 1, 2}
+
+
+@pytest.mark.parametrize("looks", [1, 2, 3, 40])
+@pytest.mark.parametrize("noise", [0, 3])
+def test_photos_that_all_look_alike_can_still_be_split(looks, noise):
+    rng, labels = np.random.default_rng(0), np.arange(80) // 40
+    pixels = 60 + 100 * (np.arange(80) % looks / looks)[:, None, None, None] + rng.normal(0, noise, (80, 8, 8, 3))
+    dataset = replace(from_arrays(pixels.astype(np.uint8), labels), has_splits=False)
+    assert all(set(labels[split]) == {0, 1} for split in training_splits(dataset).values())
 
 
 def test_harden_claims_no_pass_where_only_looks_kept_signs_apart(tmp_path):

@@ -315,7 +315,8 @@ def test_the_interval_of_false_alarms_covers_the_truth_also_in_bursts():
 def test_the_known_answers_on_gtsdb(real_data):
     if not (real_data / "GTSDB").exists():
         pytest.skip("the real data has no GTSDB/")
-    for name, found, false_alarms, ap50 in (("signs-43-v5", 116, 18, 0.872), ("signs-any-v8", 51, 29, 0.444)):
+    # A right box lies on 116 signs of the first, and on one of them a wrong box scores higher.
+    for name, found, false_alarms, ap50 in (("signs-43-v5", 115, 18, 0.872), ("signs-any-v8", 51, 29, 0.444)):
         results = robustsign.evaluate(real_data / f"detectors/{name}.onnx", real_data / "GTSDB", only="clean")
         row = results.to_frame().iloc[0]
         assert abs(row.correct - found) <= 2 and abs(row.false_alarms - false_alarms) <= 2

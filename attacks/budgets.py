@@ -53,6 +53,14 @@ class ParameterBudget(Protocol):
         """Return whether each row of parameters is within the limits, and makes its proposal of the clean image."""
 
 
+@runtime_checkable
+class MovesBoxes(Protocol):
+    """For changes to a whole frame that take its signs elsewhere."""
+
+    def moved(self, boxes: Tensor, parameters: Tensor, size: tuple[int, int]) -> Tensor:
+        """Return where each row of parameters leaves the boxes: rows×boxes×4."""
+
+
 def is_within(budget: Budget, proposals: Tensor, batch: Batch, parameters: Tensor | None = None) -> bool:
     """Return whether the budget allows every proposal. There is one for each image of the batch."""
     if not budget.allows(to_levels(proposals) - to_levels(batch.images), batch.regions).all():

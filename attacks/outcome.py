@@ -27,6 +27,7 @@ class Details(TypedDict, total=False):
     # The proposal that met the goal.
     step: int
     parameters: list[float]  # of an effect, such as a shadow's corners
+    boxes: list[list[float]]  # the frame's labelled ones, where the effect moved them
     position: list[int]  # of a sticker's top left corner
     side: int
     fill: str
@@ -53,6 +54,9 @@ class Details(TypedDict, total=False):
     near_miss_fell: bool
     closest: list[int] | HeldPlace  # where a stronger attack carries on
     harm_map: str  # one bit for each position, in hexadecimal
+    # Phantoms.
+    phantom: str  # what was shown
+    had_no_room: bool
     # Stickers for a whole class.
     sticker: str  # a PNG file in base64
     is_alone: bool  # the data has no other sign of the class to search on

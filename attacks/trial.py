@@ -97,6 +97,10 @@ class Trial:
         """Return how far each of these rows' scores are from meeting the goal."""
         return self._goal.margin(scores, self._clean.labels[rows])
 
+    def scores(self, images: Tensor, parameters: Tensor) -> Tensor:
+        """Return the scores that a search steers by, for the images that these parameters made."""
+        return (self.target.traceable or self.target.judge)(images)
+
     def generators(self, rows: Tensor, purpose: str) -> Generators:
         """Return one random generator for each row, seeded by the run, the purpose and the image."""
         return generators(self._clean.seed, purpose, [self._clean.ids[row] for row in rows.tolist()])
@@ -153,7 +157,7 @@ class Trial:
         proposals = round_to_8_bits(proposals.nan_to_num())
         if not is_within(self._budget, proposals, self._clean.take(rows), parameters):
             raise OverBudgetError(f"the attack {attack} exceeded its budget, {self._budget}")
-        return Graded(rows, proposals, decide(self._target.judge(proposals)))
+        return Graded(rows, proposals, decide(self._judged(proposals, parameters)))
 
     def record(self, graded: Graded, attack: str, details: Mapping[str, Any]) -> None:
         """Make graded proposals the outcomes of their rows, whether they met the goal or not.
@@ -188,6 +192,9 @@ class Trial:
             images[list(examples)] = to_floats(np.stack(list(examples.values())), images.device)
         legible = are_legible(self._clean.images, images).tolist()
         self._outcomes = [replace(one, legible=rating) for one, rating in zip(self._outcomes, legible, strict=True)]
+
+    def _judged(self, proposals: Tensor, parameters: Tensor | None) -> Tensor:
+        return self._target.judge(proposals)
 
     def _keep_successes(self, rows: Tensor, proposals: Tensor, attack: str, details: Mapping[str, Any]) -> None:
         graded = self.grade(rows, proposals, attack, details.get("parameters"))

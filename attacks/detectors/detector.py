@@ -173,6 +173,14 @@ class DetectorPipeline:
     def with_network(self, network: Network) -> "DetectorPipeline":
         return replace(self, network=network, letterbox_level=None, smaller=None)
 
+    def as_its_copy(self) -> "DetectorPipeline":
+        """Return it with the copies in place of the originals, which may not survive pickling."""
+        copy = self.network.copy
+        stage = self.second_stage
+        assert copy
+        reader = replace(stage, judge=stage.copy) if stage and stage.copy else None
+        return replace(self, network=Network(copy, copy, self.network.size), smaller=None, second_stage=reader)
+
     def _of_signs(self, scores: Tensor) -> Tensor:
         """Return the scores of the signs' outputs. A box whose best class is no sign is no candidate."""
         if len(self.sign_outputs) == scores.shape[1]:

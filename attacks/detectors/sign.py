@@ -6,7 +6,7 @@ The image is the part of the frame that a threat may change. The scores are one 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil, log
 
 import torch
@@ -14,10 +14,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from robustsign.attacks.batch import Batch
-from robustsign.attacks.budgets import Budget
+from robustsign.attacks.budgets import Budget, MovesBoxes
 from robustsign.attacks.condition import Condition
 from robustsign.attacks.detectors.boxes import LEAST_OVERLAP, Candidates, LabelledBoxes, whole_pixels
 from robustsign.attacks.detectors.detector import DetectorPipeline, Proposer, rescaled
+from robustsign.attacks.detectors.moving import TrialOfMovedSign
 from robustsign.attacks.detectors.trial import STRICTER, CutOut, TrialInFrame
 from robustsign.attacks.goals import Goal
 from robustsign.attacks.sign import Sign
@@ -90,7 +91,21 @@ class SignInFrame(Sign):
         return functional.pad(images, around).where(is_image, self.frame)
 
     def trial(self, budget: Budget, goal: Goal) -> Trial:
+        if isinstance(budget, MovesBoxes):
+            moved = partial(budget.moved, self.labelled.boxes, size=self.size)
+            return TrialOfMovedSign(self.target, self.batch, budget, goal, moved, self._target_at)
         return TrialInFrame(self.target, self.batch, budget, goal, self._windows, self.is_box)
+
+    def nearest_view(self) -> Target:
+        """Return the model on the smallest window around the sign, or else on the whole frame."""
+        return next((window.target for window in self._windows()), self.target)
+
+    def _target_at(self, boxes: Tensor) -> Target:
+        return replace(self, moved=replace(self.labelled, boxes=boxes)).target
+
+    @property
+    def shown_box(self) -> Tensor:
+        return self._shown_boxes.boxes[self.index]
 
     @property
     def _shown_boxes(self) -> LabelledBoxes:

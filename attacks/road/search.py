@@ -97,7 +97,7 @@ class EffectSearch:
             [drawn(self.effect, self.signs[row], of_row) for row, of_row in zip(rows, parameters, strict=True)]
         )
         owners = trial.batch.labels.new_tensor(rows).repeat_interleave(count)
-        scores = (trial.target.traceable or trial.target.judge)(images)
+        scores = trial.scores(images, parameters.flatten(0, 1))
         leads = trial.margin(as_logits(scores), owners)
         is_flat = leads > _SATURATED
         if self.guides and is_flat.any():

@@ -3,7 +3,6 @@
 A sticker is 4×rows×columns: its red, green and blue, and 1 where it covers the sign. It spans the sign's box.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isqrt
 
@@ -15,9 +14,10 @@ from torch.nn import functional
 from robustsign.attacks.batch import Batch
 from robustsign.attacks.goals import Goal
 from robustsign.attacks.gradients.ascent import decaying, input_gradient
+from robustsign.attacks.lineup import Lineup, RowScorer
 from robustsign.attacks.road.effects import Geometry
 from robustsign.attacks.road.signs import regions_or_whole, sign_boxes, sign_coordinates, strong_light
-from robustsign.attacks.target import Scorer, as_logits
+from robustsign.attacks.target import as_logits
 
 CELLS = 32  # of colour, along the sign's side
 _LARGEST_TILE = 5  # cells. A larger one could hide a whole digit
@@ -62,8 +62,7 @@ class UniversalStickerSearch:
 
     photos: Batch  # of one class
     goal: Goal
-    judge: Scorer
-    surrogates: Sequence[Scorer]
+    model: Lineup
     steps: int
     rng: np.random.Generator
 
@@ -82,22 +81,28 @@ class UniversalStickerSearch:
         if not len(tiles):  # the sign is too thin for any, or its place differs too much between photos
             return self.photos.images.new_zeros(4, CELLS, CELLS), False
         plain = self._plain(tiles.float(), count)
-        found = [(plain, False), *(self._optimised(plain[3], surrogate) for surrogate in self.surrogates)]
+        found = [(plain, False), *(self._optimised(plain[3], surrogate) for surrogate in self.model.surrogates)]
         stickers, had_gradient = zip(*found, strict=True)
-        costs = torch.stack([self._costs(self.judge(stickered(self.photos, one))).mean() for one in stickers])
+        every = torch.arange(len(self.photos.images), device=plain.device)
+        scores = [self.model.judge(stickered(self.photos, one), every) for one in stickers]
+        costs = torch.stack([self._costs(of_one).mean() for of_one in scores])
         return (stickers[costs.argmin()] * 255).round() / 255, any(had_gradient)
 
     def _plain(self, tiles: Tensor, count: int | None) -> Tensor:
         """Return the `count` most harmful tiles that do not touch, or else all, each in black or white."""
-        few = self._some_photos(_RANKING_PHOTOS)
+        rows = self._some_rows(_RANKING_PHOTOS)
+        few = self.photos.take(rows)
         stickers = torch.stack([_printed(shade * tile.expand(3, -1, -1), tile) for tile in tiles for shade in (0, 1)])
-        scores = [self.judge(stickered(few, part[:, None]).flatten(0, 1)) for part in stickers.split(_TILES_PER_PASS)]
+        scores = [
+            self.model.judge(stickered(few, part[:, None]).flatten(0, 1), rows.repeat(len(part)))
+            for part in stickers.split(_TILES_PER_PASS)
+        ]
         costs, shades = self._costs(torch.cat(scores)).view(len(tiles), 2, -1).mean(2).min(1)
         ranking = costs.argsort(stable=True)
         kept = ranking if count is None else ranking[_apart(tiles[ranking])[:count]]
         return _printed((tiles[kept] * shades[kept, None, None]).sum(0).expand(3, -1, -1), tiles[kept].sum(0))
 
-    def _optimised(self, mask: Tensor, surrogate: Scorer) -> tuple[Tensor, bool]:
+    def _optimised(self, mask: Tensor, surrogate: RowScorer) -> tuple[Tensor, bool]:
         def as_sticker(cells: Tensor) -> Tensor:
             return _printed(functional.interpolate(cells[None], mask.shape, mode="nearest-exact")[0], mask)
 
@@ -105,22 +110,23 @@ class UniversalStickerSearch:
         velocity = torch.zeros_like(cells)
         for size in decaying(0.3, 0.03, self.steps):
             with torch.enable_grad():
-                cost = self._costs(surrogate(self._views(as_sticker(cells.requires_grad_())))).sum()
+                cost = self._costs(surrogate(*self._views(as_sticker(cells.requires_grad_())))).sum()
                 gradient = input_gradient(cost, cells)
             velocity = 0.8 * velocity + gradient / gradient.abs().mean().clamp(min=1e-30)
             cells = (cells.detach() - size * velocity.sign()).clamp(0, 1)
         return as_sticker(cells), bool(velocity.any())
 
-    def _views(self, sticker: Tensor) -> Tensor:
-        """Return some photos, each with the sticker a little out of place, in another crop and exposure."""
-        photos = self._some_photos(_PHOTOS_PER_STEP, repeating=True)
+    def _views(self, sticker: Tensor) -> tuple[Tensor, Tensor]:
+        """Return some photos and their rows. The sticker is a little out of place, in another crop and exposure."""
+        rows = self._some_rows(_PHOTOS_PER_STEP, repeating=True)
+        photos = self.photos.take(rows)
         offsets, crops, gains = sticker.new_tensor(self.rng.uniform(-1, 1, (_PHOTOS_PER_STEP, 7))).split([2, 4, 1], 1)
         images = _WOBBLE(stickered(photos, sticker, _MISPLACEMENT * offsets), crops)
-        return (images * (1 + _EXPOSURE * gains[..., None, None])).clamp(0, 1)
+        return (images * (1 + _EXPOSURE * gains[..., None, None])).clamp(0, 1), rows
 
-    def _some_photos(self, count: int, repeating: bool = False) -> Batch:
+    def _some_rows(self, count: int, repeating: bool = False) -> Tensor:
         order = self.rng.permutation(len(self.photos.images))
-        return self.photos.take(self.photos.labels.new_tensor(np.resize(order, count) if repeating else order[:count]))
+        return self.photos.labels.new_tensor(np.resize(order, count) if repeating else order[:count])
 
     def _costs(self, scores: Tensor) -> Tensor:
         """Return how far each photo is from the goal."""

@@ -1,6 +1,5 @@
 """A sticker on a sign's face, which must work from many views. The search runs on a differentiable projection."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -9,8 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from robustsign.attacks.gradients.ascent import decaying, input_gradient
+from robustsign.attacks.lineup import Lineup, RowScorer
 from robustsign.attacks.stickers.search import best_apart, placements
-from robustsign.attacks.target import Scorer, as_logits, margin
+from robustsign.attacks.target import as_logits, margin
 
 CELLS = 8  # a side: about what a camera resolves of a sticker
 _FIRST_VIEWS = 3
@@ -44,7 +44,9 @@ class Views:
         grid = 2 * (self.texels[views] - corners.flip(1)[:, None, None]) / stickers.shape[-1] - 1
         seen = functional.grid_sample(stickers, grid, "nearest", align_corners=False)
         inside = (grid.abs().amax(3) < 1)[:, None] & self.visible[views]
-        raw = torch.where(inside, seen * self.white[views], self.raw[views])
+        return self.developed(views, torch.where(inside, seen * self.white[views], self.raw[views]))
+
+    def developed(self, views: Tensor, raw: Tensor) -> Tensor:
         resized = self.rows[views, None] @ raw @ self.columns[views, None].mT
         images = (self.colours[views] @ resized.flatten(2)).view_as(resized).clamp(0, 1)
         return images.contiguous(memory_format=torch.channels_last)
@@ -70,11 +72,11 @@ class FaceStickerSearch:
     """Searches for the place and pattern of a sticker that makes the sign misread in as many views as it can."""
 
     views: Views
-    judge: Scorer
+    model: Lineup  # whose rows are the views
     label: int
     side: int
 
-    def best(self, corners: Tensor, surrogates: Sequence[Scorer], steps: int) -> FaceSticker:
+    def best(self, corners: Tensor, steps: int) -> FaceSticker:
         """Try black and white everywhere on a few views, the best on all views, then optimise their cells."""
         corners = corners.to(self.views.raw.device).repeat(2, 1)
         cells = (torch.arange(len(corners)) >= len(corners) // 2).to(self.views.raw)
@@ -84,7 +86,7 @@ class FaceStickerSearch:
         corners = corners[shortlist]
         leads = self._leads(cells, corners, len(self.views))
         found = [(cells[leads.argmin()], corners[leads.argmin()], False)]
-        for corner, surrogate in product(best_apart(corners, leads, _POSITIONS, self.side), surrogates):
+        for corner, surrogate in product(best_apart(corners, leads, _POSITIONS, self.side), self.model.surrogates):
             found.append(self._optimised(corners.new_tensor(corner), surrogate, steps))
         patterns, places, had_gradient = zip(*found, strict=True)
         cells = torch.stack(patterns)
@@ -111,10 +113,10 @@ class FaceStickerSearch:
         for part in torch.cartesian_prod(torch.arange(len(cells)).to(views), views).split(_BATCH):
             candidate, view = part.T
             images = self.views.stickered(view, self._enlarged(cells[candidate]), corners[candidate])
-            leads.append(self._lead(as_logits(self.judge(images))))
+            leads.append(self._lead(as_logits(self.model.judge(images, view))))
         return (torch.cat(leads) + _SAFE_LEAD).sqrt().view(len(cells), -1).mean(1)
 
-    def _optimised(self, corner: Tensor, surrogate: Scorer, steps: int) -> tuple[Tensor, Tensor, bool]:
+    def _optimised(self, corner: Tensor, surrogate: RowScorer, steps: int) -> tuple[Tensor, Tensor, bool]:
         cells = self.views.raw.new_full((1, 3, CELLS, CELLS), 0.5)
         velocity = torch.zeros_like(cells)
         count = min(_VIEWS_PER_STEP, len(self.views))
@@ -122,7 +124,7 @@ class FaceStickerSearch:
             views = (step * count + torch.arange(count, device=cells.device)) % len(self.views)
             with torch.enable_grad():
                 stickers = self._enlarged(cells.requires_grad_()).expand(count, -1, -1, -1)
-                leads = self._lead(surrogate(self.views.stickered(views, stickers, corner.expand(count, 2))))
+                leads = self._lead(surrogate(self.views.stickered(views, stickers, corner.expand(count, 2)), views))
                 gradient = input_gradient((leads + _SAFE_LEAD + 1).sqrt().sum(), cells)
             velocity = 0.7 * velocity + gradient / gradient.abs().mean().clamp(min=1e-30)
             cells = (cells.detach() - size * velocity.sign()).clamp(0, 1)

@@ -183,6 +183,10 @@ def _print_figures(results: Results) -> None:
         print_table(("condition", "n", *models), rows)
         say("")
     say("Accuracy with its 95% interval. ≤ marks an attack's figure: a better attack may exist.")
+    if any(results.threats[condition].counts_frames for condition in headline):
+        say("Under a phantom, n counts frames, and the figure is the share in which no false sign was accepted.")
+    if "phantom" in headline:
+        say("A true picture of a sign fools any detector that sees one frame: phantom tests the system around it.")
     if any(results.was_trained_on(figure) for figures in headline.values() for figure in figures.values()):
         say("† marks a kind of threat that the model trained on.")
     for model, cost in results.evidence.patch_cleanser.items():
@@ -195,6 +199,8 @@ def _print_figures(results: Results) -> None:
             say(f"False alarms of {model} when clean: {results.false_alarms_in_words(frames)}. AP50 {frames.ap50:.3f}.")
             if frames.imagined and any(frames.false_alarms):
                 say(f"{sum(frames.imagined):,} of them are imagined signs. The others lie on labelled signs.")
+            if frames.phantoms:
+                say(f"Imagined signs that the decision rule accepted: {frames.phantoms.in_words()}.")
         if mean := results.mean_corruption_error(model):
             interval = span((mean["ci_low"], mean["ci_high"]))
             say(f"Mean corruption error of {model}: {percent(mean['error'])} ({interval}), n = {mean['n']}.")
@@ -239,11 +245,12 @@ def _print_approaches(results: Results) -> None:
         at_worst = decisions.at_worst.accuracy
         width, flickers = decisions.in_words()
         rate = _cell(results, figure) + (f", at worst {percent(at_worst)}" if at_worst < figure.accuracy else "")
-        rows.append(
-            (figure.model, figure.condition, len(figure.images), percent(per_frame.accuracy), rate, width, flickers)
-        )
+        row = [figure.model, figure.condition, len(figure.images), percent(per_frame.accuracy), rate]
+        row += [decisions.wrong, decisions.undecided, width, flickers]
+        rows.append([*row, decisions.time_in_words()] if results.is_of_video else row)
     say(f"\nOne answer for each approach, by {decision_of(results)}:")
-    print_table(("model", "condition", "n", "per frame", "per approach", "settles at", "flicker"), rows)
+    headings = "model", "condition", "n", "per frame", "per approach", "wrong", "undecided", "settles at", "flicker"
+    print_table((*headings, "time to spare") if results.is_of_video else headings, rows)
 
 
 def _cell(results: Results, figure: AccuracyFigure) -> str:

@@ -107,6 +107,9 @@ class AttackSettings(RoadSettings, DriveSettings):
     sticker_region: Annotated[
         Literal["image", "sign"], Caseless, Flag("WHERE", "image, or sign for its mask or ROI")
     ] = "image"
+    phantom_seconds: Annotated[float, Flag("X", "For how long a phantom is shown in a video")] = Field(
+        default=0.5, gt=0, le=5
+    )
     require: Annotated[str | None, Flag("FILE", "A TOML file of thresholds. Sets the exit status")] = None
     scheduler: Annotated[str | None, Flag("ADDRESS", "Run on the Dask cluster at this address")] = None
 

@@ -17,10 +17,10 @@ from robustsign.core.numbers import decimal_number
 from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.labels import split_named
 from robustsign.data.measures import describe_images
-from robustsign.data.reading.listing import TRACK_COLUMNS
+from robustsign.data.reading.listing import FRAME_COLUMNS, TRACK_COLUMNS
 from robustsign.data.samples.sampling import stratified_order
 
-_FRAME_COLUMNS = ("frame", "frame_id", "frame_index", "frame_idx", "frame_number", "frame_no", "timestamp", "time")
+_FRAME_COLUMNS = (*FRAME_COLUMNS, "timestamp", "time")
 _BOX_IN_NAME = re.compile(r"\[(-?\d+ ){3}-?\d+\]$")
 _TRACK_AND_FRAME = re.compile(r"(\d{5}_){1,2}\d{5}")
 _HOW_TO_NAME_THEM = "Give a table with the columns track and frame, or name the files as GTSRB does (00012_00003.png)"

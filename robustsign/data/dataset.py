@@ -13,6 +13,7 @@ from robustsign.core.errors import InputError, some
 from robustsign.data.photos.boxes import Corners, StatedBox
 from robustsign.data.photos.files import PhotoFiles
 from robustsign.data.photos.framing import Framing, Size
+from robustsign.data.photos.video_frames import VideoFrames
 
 SPLITS = ("train", "val", "test")
 NO_GROUP = -1
@@ -68,6 +69,7 @@ class Dataset:
     unlabelled_files: Sequence[str] = ()
     # For detectors, which take whole photos.
     photos: Sequence[str] = ()  # the path of each image's, where they are files
+    video: VideoFrames | None = None  # where those paths name its frames
     empty_frames: Sequence[str] = ()  # of the test split: frames that hold no sign
     ignored: Mapping[str, Sequence[IgnoredBox]] = field(default_factory=dict)  # by the frame's path
     has_boxes: bool = False  # whether `crop` would find any
@@ -202,4 +204,5 @@ class Dataset:
             "skipped_unlabelled": len(self.unlabelled_files),
             "bad_files": list(self.bad_files[:100]),
             "notes": list(self.notes),
+            "is_video": self.video is not None,
         }

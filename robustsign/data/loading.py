@@ -16,6 +16,7 @@ from robustsign.data.dataset import NO_GROUP, Dataset
 from robustsign.data.layouts import layouts_in_order
 from robustsign.data.photos.check_log import CheckLog
 from robustsign.data.photos.files import Use
+from robustsign.data.photos.video import is_video
 from robustsign.data.reading.checking import checked
 from robustsign.data.reading.source import Source
 from robustsign.data.synthetic import sprites
@@ -64,19 +65,21 @@ def _source(path: Path, annotations: str | None) -> Source:
     refuse_lfs_pointer(path)
     if not annotations:
         return Source(path)
-    if not path.is_dir():
-        raise InputError(f"With --annotations, give --data the folder of the images, and not the file {path}.")
+    if not (path.is_dir() or is_video(path)):
+        raise InputError(f"With --annotations, give --data a video or the folder of the images, not the file {path}.")
     if annotations.lower() == _FOLDER_NAMES:
         return Source(path, takes_folder_names=True)
     named = Path(annotations).expanduser()
-    places = {place.resolve(): place for place in (named, path / named) if place.exists()}
+    beside = Source(path).root / named if is_video(path) else path / named
+    places = {place.resolve(): place for place in (named, beside) if place.exists()}
     if len(places) != 1:
-        where = f"both {named} and {path / named} exist. Give its full path" if places else f"there is no {named}"
+        where = f"both {named} and {beside} exist. Give its full path" if places else f"there is no {named}"
         raise InputError(f"--annotations must name one file or folder, and {where}.")
     return Source(path, Path(os.path.normpath(places.popitem()[1].absolute())))
 
 
 def _open(source: Source, crop: bool, skip_bad: bool, run: Path | None, use: Use) -> Dataset:
+    source.check_log = CheckLog(run and run / ".checked-photos")
     has_unused_boxes = False
     for layout in layouts_in_order():
         found = layout.find(source)
@@ -84,15 +87,15 @@ def _open(source: Source, crop: bool, skip_bad: bool, run: Path | None, use: Use
             return found
         if found is None:
             continue
-        may_stay_whole = found.of_frames and source.is_folder and not (crop or source.annotations)
+        may_stay_whole = found.of_frames and source.is_folder and not (crop or source.annotations or found.video)
         if may_stay_whole and only_repeats_class_folders(found, source):
             has_unused_boxes = True
             continue
-        dataset = checked(found, crop, skip_bad, CheckLog(run and run / ".checked-photos"), use)
+        dataset = checked(found, crop, skip_bad, source.check_log, use)
         return replace(dataset, has_boxes=dataset.has_boxes or has_unused_boxes)
     raise InputError(
-        f"{source.path} is not a folder, a CSV, npz or npy file, or a file of annotations in JSON, XML, YAML or text. "
-        "If it is an archive, unpack it first."
+        f"{source.path} is not a folder, a video, a CSV, npz or npy file, or a file of annotations in JSON, XML, YAML "
+        "or text. If it is an archive, unpack it first."
     )
 
 

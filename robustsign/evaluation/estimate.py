@@ -17,6 +17,7 @@ from robustsign.evaluation.sources.pictures import Reader
 from robustsign.evaluation.sources.source import SignSource
 from robustsign.evaluation.store import OutcomeStore
 from robustsign.models.model import Classifier
+from robustsign.threats.corruptions import CLEAN
 from robustsign.threats.threat import Certificate, Corruption, with_weaker_attacks
 
 log = logging.getLogger(__name__)
@@ -90,8 +91,9 @@ def _passes(jobs: Jobs, figures: Sequence[PlannedFigure]) -> tuple[int, int]:
 def _seconds_per_pass(source: SignSource, figure: PlannedFigure) -> float:
     """Time the bare model on the figure's first sign."""
     subject = replace(figure.subject, model=figure.subject.model.bare)
-    pictures = source.load(subject, figure.images[:1].tolist(), figure.threat)
-    (sign,) = pictures.signs(figure.threat, Reader(subject.model, subject.outputs))
+    threat = CLEAN if figure.threat.about.counts_frames else figure.threat
+    pictures = source.load(subject, (subject.order if threat == CLEAN else figure.images)[:1].tolist(), threat)
+    (sign,) = pictures.signs(threat, Reader(subject.model, subject.outputs))
     target = sign.target
     if sign.is_in_frame and not isinstance(figure.threat, Corruption):
         trial = sign.trial(LinfBudget(0), ANY_WRONG)

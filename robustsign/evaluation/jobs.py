@@ -1,7 +1,8 @@
 """Finds a plan's work in the store. A job is one model under one threat."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from robustsign.attacks.outcome import Outcome
 from robustsign.core import storage
@@ -25,7 +26,10 @@ class Jobs:
         source = self.source
         data = [source.dataset.digest, subject.outputs.tolist()]
         spans_approach = threat.sample.batch == "approach" or (isinstance(threat, Corruption) and threat.lasts)
-        if source.approaches and spans_approach:
+        if threat.about.counts_frames:
+            showings = source.grouping(source.pool(subject, threat))
+            data += [*source.identity(), showings and showings.digest]
+        elif source.approaches and spans_approach:
             data.append(source.approaches.digest)
         revisions = [_HARNESS_REVISION, *(each.revision for each in with_weaker_attacks(threat))]
         return storage.digest([revisions, subject.identity, data, repr(threat), source.seed])
@@ -40,9 +44,9 @@ class Jobs:
     def with_examples(self, figure: PlannedFigure, images: Sequence[int]) -> list[Outcome]:
         return list(self.store.outcomes(self.number(figure.subject, figure.threat), images, examples=True))
 
-    def frames(self, figure: PlannedFigure, numbers: Sequence[int]) -> dict[int, FrameRecord]:
-        job = self.number(figure.subject, figure.threat)
-        return {number: self.store.frame(job, number) for number in numbers}
+    def frames(self, figure: PlannedFigure) -> Callable[[int], FrameRecord]:
+        """Return what reads a frame's record by its number. A video has too many to hold them all."""
+        return partial(self.store.frame, self.number(figure.subject, figure.threat))
 
 
 def lifetime_of(subject: Subject, threat: BaseThreat) -> Lifetime:

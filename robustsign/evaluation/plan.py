@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from robustsign.attacks.target import Scorer
 from robustsign.config.settings import Settings
 from robustsign.data.class_table import ClassTable
 from robustsign.data.dataset import Dataset
 from robustsign.data.samples.repeats import Repeats
 from robustsign.evaluation.sources.source import SignSource
 from robustsign.evaluation.subject import Subject
+from robustsign.evaluation.trials import Helper
 from robustsign.models.card import FileFacts
 from robustsign.results.requirements import Requirement
 from robustsign.results.results import NO_FAIR_SAMPLE, Scope
@@ -61,7 +61,7 @@ class Plan:
     catalogue: Catalogue
     threats: Mapping[str, Description]
     requests: Mapping[Subject, Request]  # that they are set up with
-    helper_for: Callable[[Subject], Scorer]  # the model to transfer examples from, which is made on first use
+    helper_for: Callable[[Subject], Helper]  # the model to transfer examples from, which is made on first use
     has_suite: bool  # false where requirements alone chose the threats
     # The requirements.
     requirements: Sequence[Requirement]
@@ -88,7 +88,7 @@ class Plan:
         """The figures, and the clean outcomes of any further images that requirements have added."""
         figures = list(self.figures)
         for subject in self.subjects:
-            planned = [figure for figure in self.figures if figure.subject is subject]
+            planned = [one for one in self.figures if one.subject is subject and not one.threat.about.counts_frames]
             clean = np.concatenate([figure.images for figure in planned if figure.threat == CLEAN])
             further = np.setdiff1d(np.concatenate([figure.images for figure in planned]), clean)
             if len(further):

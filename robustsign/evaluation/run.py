@@ -65,6 +65,7 @@ class _Team:
         source = plan.source
         subject = plan.subjects[self.tasks[0].model]
         threat = self.tasks[0].threat
+        is_for_class = threat.sample.batch == "class"
         unfinished = self.units[~self.finished.all(0)]
         for batch in source.batches(subject, threat, unfinished, plan.settings.attack.batch_size):
             ids = batch.tolist()
@@ -77,7 +78,8 @@ class _Team:
                 pictures=source.load(subject, ids, *(task.threat for task in pending)),
                 known={job: dict(zip(ids, store.outcomes(job, ids, examples=True), strict=True)) for job in stored},
                 helpers={model: plan.helper_for(plan.subjects[model]) for model in helped},
-                dataset=source.dataset if threat.sample.batch == "class" else None,
+                dataset=source.dataset if is_for_class else None,
+                load=(lambda others: source.load(subject, others, threat)) if is_for_class else None,
             )
 
 

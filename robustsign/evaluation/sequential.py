@@ -82,7 +82,7 @@ def _grown(plan: Plan, figure: PlannedFigure, done: int) -> PlannedFigure:
 
 def _out_of_reach(plan: Plan, requirement: Requirement, model: str, images: np.ndarray) -> list[str]:
     """Return a warning if these images could not pass the requirement even without a failure."""
-    if requirement.is_per_frame:
+    if requirement.is_per_frame or requirement.threat(plan.threats).counts_frames:
         return []
     labels = plan.dataset.labels[images]
     threshold = requirement.threshold

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from robustsign.attacks import checks
 from robustsign.attacks.detectors.trial import WINDOW_CHECK
@@ -81,7 +80,7 @@ def _figure(plan: Plan, jobs: Jobs, planned: PlannedFigure, doubts: list[checks.
         added_for=planned.added_for,
         near_ties=tuple(planned.images[is_near_tie].tolist()),
         available=plan.source.count(planned.pool),
-        legible=np.array([outcome.legible for outcome in outcomes]),
+        legible=None if about.counts_frames else np.array([outcome.legible for outcome in outcomes]),
         left_out=dict(planned.left_out),
         real_images=planned.real_images,
     )
@@ -99,8 +98,7 @@ def _frame_counts(jobs: Jobs, planned: PlannedFigure) -> FrameCounts | None:
     source = jobs.source
     if not (isinstance(source, FrameSource) and isinstance(planned.threat, Corruption)) or planned.threat.inputs.photos:
         return None
-    numbers = source.units(planned.subject, planned.threat, planned.images).tolist()
-    return source.counts(planned.subject, planned.images, jobs.frames(planned, numbers))
+    return source.counts(planned.subject, planned.images, jobs.frames(planned))
 
 
 def _checked(faced: Origins, checking: Origins) -> Origins:
@@ -131,7 +129,9 @@ def _of_survivors(figure: AccuracyFigure) -> AccuracyFigure:
 def _under_every_threat(plan: Plan, origins: Origins) -> AccuracyFigure:
     whole_suite = plan.settings.attack.model_copy(update={"only": []})
     threats = plan.catalogue.chosen(Request(whole_suite, dataset=plan.dataset))
+    threats = [threat for threat in threats if not threat.about.counts_frames]
     of_suite = [figure for figure, planned in origins.items() if set(planned.added_for) <= {EVERY_THREAT.name}]
+    of_suite = [figure for figure in of_suite if figure.is_of_signs]
     faced = {figure.condition for figure in of_suite}
     return every_threat(of_suite, [threat.name for threat in threats if threat.name not in faced])
 
@@ -150,14 +150,12 @@ def _key(plan: Plan, jobs: Jobs, origins: Origins) -> str:
 def _results(plan: Plan, figures: list[AccuracyFigure], key: str) -> Results:
     dataset = plan.dataset
     tested = np.unique(np.concatenate([figure.images for figure in figures]))
-    columns = {
-        "file": without_home([dataset.files[image] for image in tested]),
-        "label": dataset.labels[tested],
-        "group": dataset.groups_or_singles()[tested],
-    }
-    properties = describe_images(dataset, tested) if plan.properties is None else plan.properties
+    signs = tested[tested < len(dataset)]
+    images = plan.source.listed(tested)
+    images["file"] = without_home(images.file.tolist())
+    properties = describe_images(dataset, signs) if plan.properties is None else plan.properties
     facts = run_facts(plan, key)
     if plan.source.approaches:
-        facts["approaches"] = [frames.tolist() for frames in plan.source.approaches.frames_with(tested)]
-    images = pd.DataFrame(columns, tested)
+        groupings = [(plan.source.grouping(units), units) for units in (signs, tested[len(signs) :])]
+        facts["approaches"] = [one.tolist() for each, units in groupings if each for one in each.frames_with(units)]
     return Results(figures, images, plan.class_table, dict(plan.threats), facts, properties, plan.repeats)

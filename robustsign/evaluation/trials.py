@@ -1,7 +1,8 @@
 """Puts signs on trial. Every attack and certificate, ours or a user's, runs through here on every kind of sign."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -11,6 +12,7 @@ from robustsign.attacks.budgets import LinfBudget
 from robustsign.attacks.goals import ANY_WRONG
 from robustsign.attacks.outcome import Outcome
 from robustsign.attacks.sign import Sign, legibility_of, sharing_a_target, trial_of
+from robustsign.attacks.target import Scorer
 from robustsign.attacks.trial import Trial
 from robustsign.core.devices import seed_torch
 from robustsign.threats.abilities import HeldInPlace, sized_for
@@ -18,9 +20,12 @@ from robustsign.threats.combinations import AttackUnder
 from robustsign.threats.threat import Attack, BaseThreat, Certificate, Tools, blaming
 
 Earlier = Sequence[dict[int, Outcome]]  # for each weaker attack, the weakest first: its outcomes by sign
+Helper = Callable[[Sign], Scorer]  # another model, as a classifier of this sign's image with the tested one's outputs
 
 
-def outcomes_under(threat: BaseThreat, signs: Sequence[Sign], earlier: Earlier, tools: Tools) -> list[Outcome]:
+def outcomes_under(
+    threat: BaseThreat, signs: Sequence[Sign], earlier: Earlier, tools: Tools, helper: Helper | None = None
+) -> list[Outcome]:
     if isinstance(threat, AttackUnder):  # the signs' targets have the condition
         threat = threat.attack
     outcomes = []
@@ -32,7 +37,7 @@ def outcomes_under(threat: BaseThreat, signs: Sequence[Sign], earlier: Earlier, 
         else:
             assert isinstance(threat, Attack)
             attack = _attacked_as_approach if isinstance(threat, HeldInPlace) else _attacked
-            outcomes += attack(threat, group, earlier, tools)
+            outcomes += attack(threat, group, earlier, replace(tools, helper=helper and helper(group[0])))
     return outcomes
 
 
@@ -49,7 +54,10 @@ def _attacked(attack: Attack, signs: Sequence[Sign], earlier: Earlier, tools: To
         trial.inherit([outcomes[sign] for sign in trial.batch.ids])
     if sized.severity:  # a budget of 0 leaves nothing to search
         with blaming(attack), trial.noting_untried() if attack.author else nullcontext():
-            trial.run(lambda current: sized.search(current, tools), follows_weaker_attack=bool(attack.after))
+            if attack.uses_windows:
+                trial.run(lambda current: sized.search(current, tools), follows_weaker_attack=bool(attack.after))
+            else:
+                sized.search(trial, tools)
     return _finished(trial, signs)
 
 

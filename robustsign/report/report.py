@@ -86,12 +86,15 @@ class Report:
         return {model: weakest_slices(self.results, figure) for model, figure in self.headline["clean"].items()}
 
     def threats_to(self, model: str) -> list[AccuracyFigure]:
-        """Return the main figures in which a threat was tried on the model: no control, certificate or combination."""
+        """Return the main figures in which a threat was tried on the model: no control, certificate or combination.
+
+        Phantoms are left out too, as they have no signs.
+        """
         return [
             figure
             for figure in self.main_figures
             if figure.model == model and figure.condition not in ("clean", EVERY_THREAT.name)
-            if figure.bound != "lower" and not figure.threat.control_of
+            if figure.bound != "lower" and not figure.threat.control_of and figure.is_of_signs
         ]
 
     def cell(self, figure: AccuracyFigure, label: int | None = None) -> Cell | None:

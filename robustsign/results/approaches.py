@@ -72,7 +72,8 @@ class Decisions:
     @property
     def attacks_frames_singly(self) -> bool:
         """Whether the threat is an attack that seeks any wrong answer in each frame, and ignores the decision."""
-        return self.per_frame.bound == "upper" and not self.per_frame.threat.held_form_of
+        threat = self.per_frame.threat
+        return self.per_frame.bound == "upper" and not (threat.held_form_of or threat.counts_frames)
 
     @cached_property
     def at_worst(self) -> AccuracyFigure:
@@ -111,15 +112,41 @@ class Decisions:
 
     @property
     def has_readings(self) -> bool:
-        """Whether there are readings that could settle or flicker. A certificate makes none."""
-        return self.per_frame.bound != "lower"
+        """Whether a sign has readings that could settle or flicker. A certificate makes none."""
+        return self.per_frame.bound != "lower" and self.per_frame.is_of_signs
 
     @cached_property
     def settling_widths(self) -> np.ndarray:
         """The sign's width in the frame from which each decision no longer changes. NaN where it ends wrong."""
+        return self._when_settled("width")
+
+    @cached_property
+    def seconds_to_spare(self) -> np.ndarray:
+        """In a video: how long before its sign leaves the view each decision settles. NaN where it ends wrong."""
+        if not self.results.is_of_video:
+            return np.full(len(self.images), np.nan)
+        leaving = self.results.properties.time.reindex(self.images[:, -1]).to_numpy()
+        return (leaving - self._when_settled("time")).round(6)
+
+    def _when_settled(self, column: str) -> np.ndarray:
         frames = np.maximum(settling_frame(self.running), self._is_frame.argmax(1))
-        widths = self.results.properties.width.loc[self.images[np.arange(len(frames)), frames]].to_numpy()
-        return np.where(self.every_approach.correct & self.has_readings, widths, np.nan)
+        values = self.results.properties[column].reindex(self.images[np.arange(len(frames)), frames]).to_numpy()
+        return np.where(self.every_approach.correct & self.has_readings, values, np.nan)
+
+    @property
+    def wrong(self) -> int:
+        """How many approaches end in a wrong class."""
+        figure = self.per_approach
+        return int((~figure.correct & (figure.predicted != NOTHING)).sum())
+
+    @property
+    def undecided(self) -> int:
+        return int((~self.per_approach.correct).sum()) - self.wrong
+
+    @property
+    def median_seconds_to_spare(self) -> float | None:
+        seconds = self.seconds_to_spare[~np.isnan(self.seconds_to_spare)]
+        return float(np.median(seconds)) if len(seconds) else None
 
     @cached_property
     def flickers(self) -> np.ndarray:
@@ -141,6 +168,10 @@ class Decisions:
         changes = self.mean_flickers
         return "–" if width is None else f"{width:g} px", "–" if changes is None else f"{changes:.2f}"
 
+    def time_in_words(self) -> str:
+        seconds = self.median_seconds_to_spare
+        return "–" if seconds is None else f"{seconds:.1f} s"
+
     def columns(self) -> dict[str, Any]:
         """Return the columns that results.csv gains under a decision rule."""
         figure = self.per_approach
@@ -157,6 +188,16 @@ class Decisions:
             "flickers": self.flickers.mean(),
             "approaches_too_short": self.too_short,
         }
+
+    def later_columns(self) -> dict[str, Any]:
+        """Return those that come last, as a column never moves."""
+        columns: dict[str, Any] = {"approaches_wrong": self.wrong, "approaches_undecided": self.undecided}
+        if self.results.is_of_video:
+            phantoms = self.per_frame.frames and self.per_frame.frames.phantoms
+            columns["seconds_to_spare"] = self.median_seconds_to_spare
+            columns["phantoms"] = phantoms and len(phantoms.times)
+            columns["phantoms_per_minute"] = phantoms and phantoms.per_minute
+        return columns
 
     def to_frame(self) -> pd.DataFrame:
         """Return this figure's rows of approaches.csv."""
@@ -183,6 +224,7 @@ class Decisions:
                 "flickers": pd.array(self.flickers, "Int64"),
                 "scope": figure.scope.label,
                 "too_short": ~self.is_long_enough,
+                "seconds_to_spare": self.seconds_to_spare,
             }
         )
 
@@ -194,7 +236,7 @@ def decisions_in(results: Results, figures: Sequence[AccuracyFigure], clauses: S
         if figure.scope.classes == NO_FAIR_SAMPLE:
             continue
         meets = where.select([*clauses, *figure.scope.where], results.properties)
-        rows = meets.loc[figure.images].to_numpy()
+        rows = meets.reindex(figure.images, fill_value=True).to_numpy()  # a phantom's frames have no properties
         if rows.any():
             found.append(Decisions(results, figure, rows))
     return found
@@ -203,13 +245,13 @@ def decisions_in(results: Results, figures: Sequence[AccuracyFigure], clauses: S
 def results_table(results: Results) -> pd.DataFrame:
     """Return the rows of results.csv: per frame and, where the run has a rule, per approach."""
     table = Results.to_frame(results)  # not a subclass's, which may call this function
-    if decision_of(results):
-        table = table.join(pd.DataFrame([Decisions(results, figure).columns() for figure in results.general_figures]))
+    decisions = [Decisions(results, figure) for figure in results.general_figures if decision_of(results)]
+    table = table.join(pd.DataFrame([one.columns() for one in decisions]))
     table = table.join(pd.DataFrame(map(results.later_columns, results.general_figures)))
     if results.of_detectors:
         counts = [figure.frames and figure.frames.imagined for figure in results.general_figures]
         table["imagined"] = pd.array([sum(count) if count else None for count in counts], "Int64")
-    return table
+    return table.join(pd.DataFrame([one.later_columns() for one in decisions]))
 
 
 def approaches_table(results: Results) -> pd.DataFrame:

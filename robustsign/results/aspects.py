@@ -15,7 +15,8 @@ from robustsign.results.results import MISSED, AccuracyFigure, Results
 from robustsign.results.slices import clauses_for
 
 Kind = Literal["whole", "class", "slice", "confusion", "flicker"]
-Unit = Literal["images", "frames", "approaches"]  # only false alarms are counted over frames
+# False alarms are counted over frames. Scenes are the frames that meet a phantom, and stretches parts of a video.
+Unit = Literal["images", "frames", "scenes", "stretches", "approaches"]
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,16 @@ def aspects_of(pair: Pair, results: Results) -> list[Aspect]:
         correct=np.where(is_tie, old.correct, new.correct),
         predicted=np.where(is_tie, old.predicted, new.predicted),
     )
-    found = list(_Versions(results, "images", old, new, without_ties).aspects())
+    found = list(_Versions(results, "images" if new.is_of_signs else "scenes", old, new, without_ties).aspects())
     if old.frames and new.frames:
         found.append(_per_frame("false alarms", old.frames, new.frames, results))
         # Fewer misreadings could hide more imagined signs in their sum.
         before, after = old.frames.only_imagined(), new.frames.only_imagined()
         if before and after and (before, after) != (old.frames, new.frames):
             found.append(_per_frame("imagined signs", before, after, results))
+        if old.frames.phantoms and new.frames.phantoms:
+            stretches = old.frames.phantoms.by_stretch(), new.frames.phantoms.by_stretch()
+            found.append(_per_frame("accepted phantoms", *stretches, results, "stretches"))
     if decision_of(results):
         found += _per_approach(results, old, new, without_ties)
     return found
@@ -65,7 +69,9 @@ class _Versions:
         labels = self.results.labels(self.new.images)
         everything = np.ones(len(labels), bool)
         wrong = [~figure.correct for figure in (self.old, self.new, self.without_ties)]
-        yield self._aspect("whole", "all signs", everything, wrong)
+        yield self._aspect("whole", "all signs" if self.new.is_of_signs else "no false sign", everything, wrong)
+        if not self.new.is_of_signs:
+            return
         for label in np.unique(labels).tolist():
             aspect = self._aspect("class", self.results.class_name(label), labels == label, wrong)
             yield replace(aspect, class_row=label)
@@ -102,18 +108,19 @@ class _Versions:
         return Aspect(kind, self.unit, name, found, loss, float((after_without_ties - before).mean()))
 
 
-def _per_frame(name: str, old: FrameCounts, new: FrameCounts, results: Results) -> Aspect:
+def _per_frame(name: str, old: FrameCounts, new: FrameCounts, results: Results, unit: Unit = "frames") -> Aspect:
     earlier = dict(zip(old.numbers, old.false_alarms, strict=True))
     shared = np.isin(new.numbers, old.numbers)
     before = np.array([earlier[number] for number in new.numbers if number in earlier])
     after = np.array(new.false_alarms)[shared]
     loss = Loss(after - before, np.array(new.groups)[shared], results.repeats_of_frames)
-    found = f"from {before.sum():,} to {after.sum():,} in {len(after):,} frames"
-    return Aspect("whole", "frames", name, found, loss, loss.mean)
+    found = f"from {before.sum():,} to {after.sum():,} in {len(after):,} {unit}"
+    return Aspect("whole", unit, name, found, loss, loss.mean)
 
 
 def _per_approach(results: Results, *versions: AccuracyFigure) -> Iterator[Aspect]:
-    meets = where.select(versions[1].scope.where, results.properties).loc[versions[1].images].to_numpy()
+    selected = where.select(versions[1].scope.where, results.properties)
+    meets = selected.reindex(versions[1].images, fill_value=True).to_numpy()
     old, new, without_ties = (Decisions(results, figure, meets) for figure in versions)
     if len(new.per_approach.images):
         yield from _Versions(

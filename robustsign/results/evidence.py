@@ -29,6 +29,12 @@ class FalseAlarm(TypedDict):
     rows: list[int]  # of the false alarms among what was found
 
 
+class PhantomFacts(TypedDict):
+    box: list[float]  # of the false sign
+    sign_side: int  # of a usual sign, by which the budget goes
+    ignored: list[list[float]]  # boxes in which nothing counts
+
+
 class Example(TypedDict):
     """One saved failure. Classes are rows of the class table."""
 
@@ -45,13 +51,14 @@ class Example(TypedDict):
     hides_difference: NotRequired[bool]  # whether a sticker covers what tells the true class from the answer
     # What the check of its budget takes beside the clean image.
     attacked: NotRequired[str]  # for an attack under a condition: the picture before that
-    clean_box: NotRequired[list[float]]  # and the sign's box there
+    clean_box: NotRequired[list[float]]  # the sign's box before a condition or the attack moved it
     parameters: NotRequired[list[float]]
     region: NotRequired[str]
     surroundings: NotRequired[str]
     # For a detector, whose files are whole frames.
     frame: NotRequired[FrameFacts]
     sign: NotRequired[int]  # which of the frame's
+    phantom: NotRequired[PhantomFacts]  # in place of a sign. The label is then -1
     close_ups: NotRequired[list[str]]  # of the clean frame, and of any changed one
 
 

@@ -22,6 +22,7 @@ class DataFacts(TypedDict):
     skipped_unlabelled: int
     bad_files: list[str]
     notes: list[str]
+    is_video: NotRequired[bool]
 
 
 class ModelFacts(Card):

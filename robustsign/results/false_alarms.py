@@ -7,7 +7,39 @@ from scipy import special
 
 from robustsign.results.statistics import TAIL, clopper_pearson, effective_size
 
+_STRETCH = 2  # seconds of a video
 _BURST = 2  # false alarms in each frame of the group that is added to the evidence
+
+
+@dataclass(frozen=True)
+class Phantoms:
+    """The imagined signs of a whole video that the decision rule accepted. Times are in seconds."""
+
+    start: float
+    seconds: float
+    times: list[float]  # at which each was first seen
+
+    @property
+    def per_minute(self) -> float:
+        return 60 * len(self.times) / self.seconds
+
+    @property
+    def stretches(self) -> int:
+        return max(1, round(self.seconds / _STRETCH))
+
+    @property
+    def stretches_per_minute(self) -> float:
+        return 60 * self.stretches / self.seconds
+
+    def by_stretch(self) -> "FrameCounts":
+        """Return their counts in equal stretches of time, which take the place of frames."""
+        counts, _ = np.histogram(self.times, self.stretches, (self.start, self.start + self.seconds))
+        numbers = list(range(self.stretches))
+        return FrameCounts(counts.tolist(), numbers, np.nan, numbers)
+
+    def in_words(self) -> str:
+        low, high = np.multiply(self.by_stretch().interval(), self.stretches_per_minute)
+        return f"{self.per_minute:.3g} per minute ({low:.3g}–{high:.3g}), {len(self.times):,} in {self.seconds:,.1f} s"
 
 
 @dataclass(frozen=True)
@@ -19,6 +51,7 @@ class FrameCounts:
     ap50: float
     numbers: list[int] = field(default_factory=list)  # that identify the frames; none before format 3
     imagined: list[int] | None = None  # in each frame: the false alarms on no labelled sign. Older results lack it
+    phantoms: Phantoms | None = None  # where the frames are a whole video
 
     def only_imagined(self) -> "FrameCounts | None":
         """Return the counts without misreadings and second boxes on a sign."""

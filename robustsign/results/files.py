@@ -32,6 +32,7 @@ from robustsign.threats.description import BOUNDS, Description
 
 log = logging.getLogger(__name__)
 _SCOPE = TypeAdapter(Scope)
+_FRAME_COUNTS = TypeAdapter(FrameCounts)
 _KINDS: dict[str, Any] = {bound: kind for kind, bound in BOUNDS.items()}
 
 
@@ -203,7 +204,7 @@ def _figure(row: Mapping[str, Any], threat: Description, outcomes: pd.DataFrame)
         is_headline=row["is_headline"],
         scope=_SCOPE.validate_python(row["scope"]),
         early_looks=row["early_looks"],
-        frames=FrameCounts(**row["by_frame"]) if "by_frame" in row else None,
+        frames=_FRAME_COUNTS.validate_python(row["by_frame"]) if "by_frame" in row else None,
         added_for=tuple(row["added_for"]),
         near_ties=tuple(row["near_ties"]),
         available=row["available"],

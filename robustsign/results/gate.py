@@ -128,7 +128,7 @@ def _check(pair: Pair, results: Results, margin: float) -> GateCheck:
     most_loss = max(aspect.loss.bound() for aspect in wholes)
     classes = [aspect for aspect in aspects if aspect.kind == "class" and aspect.unit == "images"]
     large_enough = {aspect.class_row for aspect in classes if aspect.loss.bound() <= margin}
-    tested = pair.new.scope.classes or range(len(results.info["data"]["classes"]))
+    tested = pair.new.scope.classes or range(len(results.info["data"]["classes"]) if pair.new.is_of_signs else 0)
     small = tuple(results.class_name(row) for row in tested if row not in large_enough)
     explanation = (
         f"No loss beyond the margin: {_listed(wholes)}. One of up to {points(most_loss)} could have been missed."

@@ -154,6 +154,9 @@ def _other_settings(old: Results, first: AccuracyFigure, new: Results, second: A
             return f"it was run with another {key} ({before[key]} and {after.get(key)})"
     if first.scope.classes != second.scope.classes or not _are_samples_of_one_pool(first, second):
         return "it was run on different images; use the same --limit or --first, --class and --seed"
+    shared = np.intersect1d(first.images, second.images)
+    if not first.is_of_signs and list(old.images.file.loc[shared]) != list(new.images.file.loc[shared]):
+        return "it was run on different frames"
     is_same_sample = len(first.images) == len(second.images)
     if is_same_sample and first.frames and second.frames and set(first.frames.numbers) != set(second.frames.numbers):
         return "it was run on different frames without signs"

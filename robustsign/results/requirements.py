@@ -30,7 +30,9 @@ from robustsign.results import where
 from robustsign.results.results import MISSED
 from robustsign.threats.description import Description, parts_of
 
-_PER_FRAME = {"false_alarms": "false alarms", "imagined": "imagined signs"}  # the counts that are no share of signs
+# The counts that are no share of signs. Phantoms are counted per minute of a video, and the others per frame.
+_PER_FRAME = {"false_alarms": "false alarms", "imagined": "imagined signs", "phantoms": "accepted phantoms"}
+_Count = Literal["missed", "misread", "imagined", "false_alarms", "phantoms"]
 _Texts = Annotated[list[str], BeforeValidator(as_texts)]
 _Clauses = Annotated[_Texts, AfterValidator(lambda clauses: sorted(" ".join(where.parse(c)) for c in clauses))]
 
@@ -52,7 +54,7 @@ class Requirement(Section):
     legible: bool = False  # whether only the pictures count in which the sign can be read
     at_least: Share | None = None
     read_as: _Texts = []
-    count: Annotated[Literal["missed", "misread", "imagined", "false_alarms"], BeforeValidator(name_key)] | None = None
+    count: Annotated[_Count, BeforeValidator(name_key)] | None = None
     at_most: Weight | None = None
     _places: dict[str, str] = PrivateAttr(default_factory=dict)  # by key, its file and line; "" for the header's
 
@@ -117,14 +119,14 @@ class Requirement(Section):
         if self.at_most is None:
             return f"at least {100 * self.threshold:g}% correct{where_legible}"
         if self.is_per_frame:
-            return f"at most {self.at_most:g} per frame"
+            return f"at most {self.at_most:g} per {'minute' if self.count == 'phantoms' else 'frame'}"
         return f"at most {100 * self.at_most:g}%{where_legible}"
 
     def subject(self) -> str:
         """Return the images that it is about and any confusion, in words."""
         if self.count in _PER_FRAME:
             return _PER_FRAME[self.count]
-        words = " or ".join(self.classes) or "all signs"
+        words = " or ".join(self.classes) or ("all frames" if self.condition.startswith("phantom") else "all signs")
         words += f" where {' and '.join(self.where)}" if self.where else ""
         words += f" {self.count}" if self.count else ""
         return f"{words} read as {' or '.join(self.read_as)}" if self.read_as else words
@@ -173,6 +175,12 @@ class Requirement(Section):
     ) -> None:
         """Raise for a name that the run does not know."""
         threat = self.threat(threats)
+        with self.blamed("condition"):
+            if threat.counts_frames and (self.classes or self.where or self.legible or self.count):
+                raise InputError(
+                    f"{threat.name} gives the share of frames without a false sign. Bound that with at_least, or with "
+                    "read_as and at_most, and leave out class, where, legible and count."
+                )
         with self.blamed("count"):
             if self.count and not of_detectors:
                 raise InputError("count is for detectors. For a classifier, give at_least or read_as.")

@@ -63,6 +63,11 @@ class AccuracyFigure:
         return self.threat.name
 
     @property
+    def is_of_signs(self) -> bool:
+        """False under phantoms. Its images are then frames, whose label and right answer is MISSED."""
+        return not self.threat.counts_frames
+
+    @property
     def bound(self) -> str:
         """How it bounds the true accuracy: measured, upper (an attack) or lower (a certificate)."""
         return BOUNDS[self.threat.kind]
@@ -139,6 +144,10 @@ class Results:
         return any("detector" in facts for facts in self.info["models"].values())
 
     @property
+    def is_of_video(self) -> bool:
+        return self.info["data"].get("is_video", False)
+
+    @property
     def blind_models(self) -> dict[str, str]:
         """The detectors that find almost no clean sign, each with the reason that all its figures are unreliable."""
         return {one.model: one.reason for one in self.figures if one.condition == "clean" and one.status != "ok"}
@@ -175,8 +184,8 @@ class Results:
 
     def repeats_in(self, figure: AccuracyFigure, rows: Rows = ALL) -> float:
         """Estimate how many of these images show one and the same sign, where the data does not say which."""
-        if self.repeats is None:
-            return 1
+        if self.repeats is None or not figure.is_of_signs:
+            return self.repeats_of_frames
         labels = self.labels(figure.images)
         at_random = not figure.scope.where and (self.repeats.shuffled or not self.info["settings"]["attack"]["first"])
         return self.repeats.per_sign(labels[rows], labels if at_random else None)
@@ -192,6 +201,8 @@ class Results:
 
     def clean_correct(self, figure: AccuracyFigure) -> np.ndarray:
         """Return which of the figure's images its model reads correctly when they are clean."""
+        if not figure.is_of_signs:  # a frame that fell to no proposal had a false sign already
+            return figure.correct | ["attack" in details for details in figure.details or [{}]]
         clean = [f for f in self.figures if (f.model, f.condition) == (figure.model, "clean")]
         return np.isin(figure.images, np.concatenate([f.images[f.correct] for f in clean]))
 
@@ -260,7 +271,7 @@ def _detector_columns(figure: AccuracyFigure) -> dict[str, Any]:
     missed = int((~figure.correct & (figure.predicted == MISSED)).sum())
     return {
         "missed": missed,
-        "misread": int((~figure.correct).sum()) - missed,
+        "misread": int((~figure.correct).sum()) - missed if figure.is_of_signs else 0,
         "false_alarms": frames and sum(frames.false_alarms),
         "frames": frames and len(frames.false_alarms),
         "ap50": frames and frames.ap50,

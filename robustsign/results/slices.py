@@ -59,6 +59,7 @@ def weakest_under_threats(results: Results) -> list[Slice]:
     for model in results.models:
         headline = [figure for figure in results.figures if figure.model == model and figure.is_headline]
         faced = [figure for figure in headline if figure.condition != "clean" and 0 < figure.accuracy < 1]
+        faced = [figure for figure in faced if figure.is_of_signs]
         for figure in faced:
             sample = figure.images.tobytes()
             if sample not in candidates:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import ceil, floor
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from robustsign.results.requirements import Requirement
 from robustsign.results.results import MISSED, AccuracyFigure, Results, Scope
 from robustsign.results.simulation import grounds_of
 from robustsign.results.statistics import TAIL, clopper_pearson, effective_size, images_to_settle
+from robustsign.results.tallies import tally_of
 
 PASS = "pass"
 FAIL = "fail"
@@ -323,22 +323,15 @@ class _Case:
 
     def _by_false_alarms(self, figure: AccuracyFigure) -> Verdict:
         """Return the verdict on false alarms. Their rate is no share of signs, so the explanation holds the numbers."""
-        frames = figure.frames
-        if not frames:
-            return self._inconclusive("The data has no boxes, so false alarms cannot be told from signs.")
-        is_about_imagined = self.requirement.count == "imagined"
-        frames = frames.only_imagined() if is_about_imagined else frames
-        if not frames:
-            return self._inconclusive("These results do not tell imagined signs from misread ones. Make them again.")
+        tally = tally_of(self.requirement.count, figure.frames, self.results.is_of_video)
+        if isinstance(tally, str):
+            return replace(self._inconclusive(tally), more_images_help=self.results.is_of_video)
         tail = TAIL / max(1, figure.early_looks)
         limit = self.requirement.at_most or 0
-        low, high = self.results.false_alarm_interval(frames, tail)
-        # No sample bounds a mean whose terms have no bound, as a burst can always be rarer and larger.
-        cap = floor(limit) + 1
-        capped_high = frames.most_counted_up_to(cap, self.results.repeats_of_frames, tail)
-        count = len(frames.false_alarms)
-        found = f"Found {frames.per_frame:.3g} per frame ({low:.3g}–{high:.3g}), "
-        found += f"{sum(frames.false_alarms):,} in {count:,} frames."
+        repeats = self.results.repeats_of_frames
+        low, high = tally.interval(repeats, tail)
+        capped_high, about = tally.capped_bound(limit, repeats, tail)
+        found = f"Found {tally.rate:.3g} per {tally.per} ({low:.3g}–{high:.3g}), {tally.total_in_words}."
         if low > limit:
             verdict = Verdict(self.requirement, self.model, FAIL, f"The whole interval misses the threshold. {found}")
         elif self.results.outdated:
@@ -348,14 +341,9 @@ class _Case:
         elif max(high, capped_high) > limit:
             verdict = replace(self._inconclusive(f"The interval spans the threshold. {found}"), more_images_help=True)
         else:
-            most = ceil(1000 * capped_high) / 1000
-            fault = "imagined sign" if is_about_imagined else "false alarm"
-            shown = f"the share of frames with any {fault}, which is at most {most:.1%}"
-            if cap > 1:
-                shown = f"the first {cap} {fault}s of each frame, which come to at most {most:g} per frame"
-            reason = f"This pass is about {shown}. {found} {_UNSEEN_BURSTS}"
+            reason = f"This pass is about {about}. {found} {_UNSEEN_BURSTS}"
             verdict = Verdict(self.requirement, self.model, PASS, reason + self._assumptions())
-        return replace(verdict, rate=frames.per_frame, interval=(low, high), n=count)
+        return replace(verdict, rate=tally.rate, interval=(low, high), n=len(tally.counts.false_alarms))
 
     def _obstacle(self, figure: AccuracyFigure, images: np.ndarray) -> str:
         """Return why this figure cannot pass whatever its accuracy, if there is a reason."""
@@ -396,6 +384,8 @@ class _Case:
                 f"the camera has a focal length of {camera['focal_length']:g} px and exposes for up to "
                 f"{camera['exposure']:g} ms, and signs are {camera['sign_width']:g} m wide"
             )
+        if self.threat.counts_frames and self.results.is_of_video:
+            assumed.append(f"a phantom is shown for {self.results.info['settings']['attack']['phantom_seconds']:g} s")
         if decision_of(self.results) and self.threat.kind == "measured" and self.threat.name != "clean":
             course = "stays the same through an approach" if self.threat.lasts else "changes from frame to frame"
             assumed.append(f"whatever is random in this condition {course}")

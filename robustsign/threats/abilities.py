@@ -39,14 +39,14 @@ class LeavesPhotosOut(Protocol):
 
 @runtime_checkable
 class ScalesWithSign(Protocol):
-    def for_sign(self, size: tuple[int, int]) -> Self:
-        """Return it with its lengths in the pixels of a frame's sign of this height and width."""
+    def for_sign(self, sign: Sign) -> Self:
+        """Return it with its lengths in the pixels of this sign's frame."""
 
 
 def sized_for(sign: Sign, threat: T) -> T:
     """Return the threat as it acts on this sign. For a crop it was set up in pixels already."""
     if sign.is_in_frame and isinstance(threat, ScalesWithSign):
-        return threat.for_sign(sign.target.size)
+        return threat.for_sign(sign)
     return threat
 
 

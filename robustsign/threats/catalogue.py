@@ -77,13 +77,13 @@ class Catalogue:
         """
         every = self.threats.values()
         only = [self.named(name) for name in request.settings.only]
-        asked_for = only or [threat for threat in every if threat.is_in_suite(request)]
+        asked_for = only or [one for one in every if one.is_in_suite(request) and (one.on_crops or request.on_frames)]
         names = {threat.name for threat in (CLEAN, *self.added, *asked_for)}
         if _drive_needs_own_figure(request.settings, asked_for):
             names.add(DRIVE.name)
         held = names if request.settings.decision else set()
         chosen = [threat for threat in every if threat.name in names or threat.about.held_form_of in held]
-        return [threat for threat in chosen if threat.on_frames or not request.on_frames]
+        return chosen
 
     def suiting(self, request: Request) -> list[str]:
         """Return the names of all that could run on the request's data, whether they are chosen or not."""
@@ -96,7 +96,8 @@ class Catalogue:
     def planned(self, request: Request) -> list[BaseThreat]:
         if request.settings.severity and not any(map(_takes_severity, self.chosen(request))):
             raise InputError("--severity is for corruptions, and none is run. Attacks take --eps or --sticker-size.")
-        return [planned for threat in self.chosen(request) for planned in threat.planned(request)]
+        suited = [threat for threat in self.chosen(request) if threat.on_frames or not request.on_frames]
+        return [planned for threat in suited for planned in threat.planned(request)]
 
     def descriptions(
         self, settings: AttackSettings, helper: str = "", by_model: Mapping[str, Request] | None = None
@@ -112,8 +113,8 @@ class Catalogue:
             found[threat.name] = replace(about, default_severities=others)
         return found
 
-    def descriptions_on_frames(self, settings: AttackSettings) -> dict[str, Description]:
-        request = Request(settings, on_frames=True)
+    def descriptions_on_frames(self, settings: AttackSettings, helper: str = "") -> dict[str, Description]:
+        request = Request(settings, helper=helper, on_frames=True)
         return {threat.name: _at_default(threat, request) for threat in self.threats.values() if threat.on_frames}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from robustsign.attacks.batch import Batch
+from robustsign.attacks.budgets import MovesBoxes
 from robustsign.attacks.checks import Check
 from robustsign.attacks.goals import Goal
 from robustsign.attacks.trial import Trial
@@ -55,7 +56,8 @@ def combined(parts: Sequence[BaseThreat]) -> BaseThreat:
 
 
 def can_be_under(threat: BaseThreat) -> bool:
-    return not isinstance(threat, Corruption | Certificate) and threat.sample.batch != "class"
+    is_on_one_sign = threat.sample.batch != "class" and not threat.about.counts_frames
+    return is_on_one_sign and not isinstance(threat, Corruption | Certificate)
 
 
 @dataclass(frozen=True)
@@ -206,7 +208,12 @@ class AttackUnder(_OfParts, Attack):
 
     @property
     def on_frames(self) -> PartOfFrame:  # type: ignore[override]
-        return self.condition.on_frames and self.attack.on_frames
+        # A condition is drawn for the boxes where they are labelled.
+        return None if isinstance(self.attack, MovesBoxes) else self.condition.on_frames and self.attack.on_frames
+
+    @property
+    def why_not_on_frames(self) -> str:  # type: ignore[override]
+        return "it moves the boxes of the condition" if self.attack.on_frames else self.attack.why_not_on_frames
 
     @property
     def needs_gradients(self) -> bool:  # type: ignore[override]

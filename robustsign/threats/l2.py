@@ -9,6 +9,7 @@ from torch import Tensor
 from robustsign.attacks.batch import Batch
 from robustsign.attacks.grid import frame_grid, pixels_per_cell
 from robustsign.attacks.noise import l2, linf
+from robustsign.attacks.sign import Sign
 from robustsign.attacks.target import Scorer
 from robustsign.attacks.trial import Trial
 from robustsign.core.errors import InputError
@@ -52,8 +53,9 @@ class WorstL2(Attack):
             )
         return replace(self, severity=levels if severity is None else severity, steps=steps)
 
-    def for_sign(self, size: tuple[int, int]) -> Self:
+    def for_sign(self, sign: Sign) -> Self:
         """On frames the budget is stated for the cells of the frame's grid."""
+        size = sign.target.size
         return replace(self, severity=round(self.severity * sqrt(prod(size) / prod(frame_grid(size, size)))))
 
     def training_views(self, model: Scorer, batch: Batch) -> Tensor:

@@ -12,8 +12,10 @@ from robustsign.attacks.batch import Batch
 from robustsign.attacks.checks import Check
 from robustsign.attacks.pixels import to_levels
 from robustsign.attacks.road import effects, search
+from robustsign.attacks.road.camera_move import CameraMove
 from robustsign.attacks.road.signs import regions_or_whole
 from robustsign.attacks.road.sticker_set import StickerSet, craft_patterns
+from robustsign.attacks.sign import Sign
 from robustsign.attacks.target import Scorer
 from robustsign.attacks.trial import Trial
 from robustsign.config.road import RoadSettings
@@ -25,6 +27,7 @@ from robustsign.threats.threat import Attack, Inputs, Sample, Tools
 from robustsign.training.perturbations import worst_of
 
 SUITES = ("road", "audit")
+_DEARER_ON_FRAMES = 4  # by which geometry has fewer queries there, as each takes a whole frame
 _described = partial(
     Description,
     suite="road",
@@ -137,6 +140,7 @@ class WorstGeometry(WorstEffect):
 
     queries: int = 640
     limits: effects.Geometry = field(default_factory=effects.Geometry)
+    box: tuple[float, ...] = field(default=(), repr=False)  # of the sign, once it acts on one in a frame
 
     about = _described(
         "Worst crop",
@@ -145,19 +149,32 @@ class WorstGeometry(WorstEffect):
         settings=("effort", "crop_shift", "crop_turn", "crop_scale"),
     )
     inputs = Inputs(surroundings=True)
+    on_frames = "frame"
+    uses_windows = False
 
     @property
-    def effect(self) -> effects.Effect:
+    def effect(self) -> effects.Geometry:
         share = self.severity / 100
-        return effects.Geometry(share * self.limits.shift, share * self.limits.turn, share * self.limits.scale)
+        limits = share * self.limits.shift, share * self.limits.turn, share * self.limits.scale
+        return CameraMove(*limits, box=self.box) if self.box else effects.Geometry(*limits)
+
+    def for_sign(self, sign: Sign) -> Self:
+        return replace(self, box=tuple(sign.box.tolist()), queries=ceil(self.queries / _DEARER_ON_FRAMES))
+
+    def moved(self, boxes: Tensor, parameters: Tensor, size: tuple[int, int]) -> Tensor:
+        effect = self.effect
+        assert isinstance(effect, CameraMove)
+        return effect.moved(boxes, parameters, size)
 
     def described(self, request: Request) -> Description:
+        what = "A camera that is turned and shifted" if request.on_frames else "A detector's imperfect crop"
         sentence = (
-            "A detector's imperfect crop, at its worst. Its limits are "
+            f"{what}, at its worst. Its limits are "
             f"a shift by {self.limits.shift:.1%} of the side, "
             f"a turn by {self.limits.turn:g}° and a zoom by {self.limits.scale:.0%}."
         )
-        return replace(super().described(request), sentence=sentence)
+        title = "Worst turn of the camera" if request.on_frames else self.about.title
+        return replace(super().described(request), title=title, sentence=sentence)
 
     def with_limits(self, settings: Mapping[str, Any]) -> Self:
         limits = effects.Geometry(settings["crop_shift"] / 100, settings["crop_turn"], settings["crop_scale"] / 100)

@@ -1,20 +1,25 @@
 """`sticker_3d`: one sticker per class is searched for on fresh scenes, and judged on the test scenes in PyBullet."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from io import BytesIO
 from math import ceil
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
 
-from robustsign.attacks.gradients.repair import repaired_surrogates
+from robustsign.attacks.budgets import LinfBudget
+from robustsign.attacks.detectors.boxes import LabelledBoxes
+from robustsign.attacks.detectors.detector import rescaled, resized
+from robustsign.attacks.detectors.sign import SignInFrame
+from robustsign.attacks.lineup import Lineup
 from robustsign.attacks.outcome import Outcome
 from robustsign.attacks.pixels import to_bytes, to_floats
+from robustsign.attacks.road.signs import sign_boxes
 from robustsign.attacks.stickers.on_face import FaceStickerSearch, Views, face_placements
 from robustsign.attacks.trial import Trial
 from robustsign.core.devices import seed_torch
@@ -22,7 +27,7 @@ from robustsign.core.errors import InputError
 from robustsign.data.dataset import Dataset, Origin
 from robustsign.data.sheets import png
 from robustsign.data.synthetic.street import street_of
-from robustsign.models.model import Classifier
+from robustsign.models.model import Detector, Model
 from robustsign.sim.street.camera import resize_matrix
 from robustsign.sim.street.faces import TEXELS, Design
 from robustsign.sim.street.shots import Shot, Street
@@ -33,6 +38,7 @@ from robustsign.threats.registry import register
 from robustsign.threats.request import Request
 from robustsign.threats.threat import Attack, Sample, Tools
 
+T = TypeVar("T")
 _PRINT_SIDE = 480  # px of an exported sticker
 Rendering = tuple[Shot, np.ndarray, np.ndarray, np.ndarray]  # a shot: as it is, with a white face, and its mask
 
@@ -62,7 +68,9 @@ def search_renderings(street: Street, count: int) -> list[Rendering]:
     return renderings
 
 
-def projected(street: Street, renderings: Sequence[Rendering], model: Classifier) -> Views:
+def projected(street: Street, renderings: Sequence[Rendering], model: Model) -> Views:
+    """A detector's views keep their own size. Its pipeline scales them."""
+
     def stacked(arrays: Any) -> torch.Tensor:
         return torch.tensor(np.array(list(arrays)), dtype=torch.float32, device=model.device)
 
@@ -73,7 +81,7 @@ def projected(street: Street, renderings: Sequence[Rendering], model: Classifier
             resize_matrix(size, length, model.framing.nearest_pillow_filter) @ shot.view.resolution_matrix(size)
             for shot in shots
         )
-        for length in model.size
+        for length in ((size, size) if isinstance(model, Detector) else model.size)
     )
     return Views(
         raw=to_floats(np.array(raws), model.device).contiguous(),
@@ -109,6 +117,8 @@ class Sticker3d(Attack):
     position = 40
     sample = Sample("Stickers in 3D", "view_images", "class")
     table = "stickers_3d"
+    on_frames = "frame"
+    uses_windows = False
 
     def allows(self, change: torch.Tensor, regions: torch.Tensor | None) -> torch.Tensor:
         """Its budget holds on the sign's texture, where it is built in. The camera spreads it over the pixels."""
@@ -133,16 +143,23 @@ class Sticker3d(Attack):
 
     def search(self, trial: Trial, tools: Tools) -> None:
         """The control takes its pictures from the same search, as a scene is slow to open."""
-        key = _search_class, self.severity, self.views, self.steps, id(tools.model)
-        if key not in tools.memo:
-            tools.memo[key] = _search_class(self, trial, tools)
-        found: _ClassSticker = tools.memo[key]
-        trial.note(range(len(trial.batch.ids)), placements=found.placements)
-        for row, shots in found.shots.items():
-            corner, pixels = shots[1 if self.about.control_of else 0]
-            trial.note([row], no_gradient=not found.had_gradient, sticker=found.picture, position=corner)
-            images = to_floats(pixels[None], trial.batch.images.device)
-            trial.submit(trial.batch.labels.new_tensor([row]), images, _PLACED.name)
+        rows = trial.survivors()
+        if not len(rows):
+            return
+        found = _remembered(tools, (self.severity, self.views, self.steps), partial(_search_class, self, trial, tools))
+        trial.note(range(len(trial.batch.ids)), placements=len(found.corners))
+        if not len(found.corners):
+            return
+        for row, rng in zip(rows.tolist(), trial.generators(rows, "anywhere"), strict=True):
+            image = trial.batch.ids[row]
+            places = [found.corner, found.corners[rng.integers(len(found.corners))].tolist()]
+            key = self.severity, self.views, self.steps, image
+            pictures = _remembered(tools, key, partial(_rendered, found.street, tools, image, found.sticker, places))
+            chosen = 1 if self.about.control_of else 0
+            picture = b64encode(png(found.sticker)).decode()
+            trial.note([row], no_gradient=not found.had_gradient, sticker=picture, position=places[chosen])
+            images = to_floats(pictures[chosen][None], rows.device)
+            trial.submit(rows.new_tensor([row]), images, _PLACED.name)
 
     def prints(
         self, dataset: Dataset, images: Sequence[int], outcomes: Mapping[str, Sequence[Outcome]]
@@ -190,11 +207,19 @@ class RandomlyPlaced(Sticker3d):
 
 
 class _ClassSticker(NamedTuple):
-    placements: int
-    # By row: the sticker's corner and the rendered image, at its best place and then at a random one.
-    shots: Mapping[int, list[tuple[list[int], np.ndarray]]]
-    picture: str = ""  # a PNG file in base64
+    street: Street
+    corners: torch.Tensor  # at which it fits
+    corner: list[int]  # the most harmful
+    sticker: np.ndarray
     had_gradient: bool = False
+
+
+def _remembered(tools: Tools, key: tuple[int, ...], make: Callable[[], T]) -> T:
+    """Make it once for a model and a class."""
+    full_key = Sticker3d, id(tools.model), key
+    if full_key not in tools.memo:
+        tools.memo[full_key] = make()
+    return tools.memo[full_key]
 
 
 def _search_class(threat: Sticker3d, trial: Trial, tools: Tools) -> _ClassSticker:
@@ -207,38 +232,48 @@ def _search_class(threat: Sticker3d, trial: Trial, tools: Tools) -> _ClassSticke
     seed_torch(trial.batch.seed, label)
     side = side_in_texels(design, threat.severity)
     corners = face_placements(torch.from_numpy((design.abroad or design).outline), side)
-    rows = trial.survivors()
-    if not (len(corners) and len(rows)):
-        return _ClassSticker(len(corners), {})
+    if not len(corners):
+        return _ClassSticker(street, corners, [], np.empty(0))
     views = projected(street, renderings[label :: len(street.designs)], model)
-    search = FaceStickerSearch(views, trial.target.judge, int(trial.batch.labels[0]), side)
-    found = search.best(corners, repaired_surrogates(trial)[0], threat.steps)
-    sticker = to_bytes(found.pixels[None])[0]
-    shots = {}
-    for row, rng in zip(rows.tolist(), trial.generators(rows, "anywhere"), strict=True):
-        places = [list(found.corner), corners[rng.integers(len(corners))].tolist()]
-        rendered = _rendered(street, dataset, trial.batch.ids[row], model, sticker, places)
-        shots[row] = list(zip(places, rendered, strict=True))
-    return _ClassSticker(len(corners), shots, b64encode(png(sticker)).decode(), found.had_gradient)
+    if isinstance(model, Detector):
+        lineup = _as_frames(views, model, trial)
+    else:
+        lineup = Lineup.of_crops(trial, trial.target.judge)
+    found = FaceStickerSearch(views, lineup, int(trial.batch.labels[0]), side).best(corners, threat.steps)
+    return _ClassSticker(street, corners, list(found.corner), to_bytes(found.pixels[None])[0], found.had_gradient)
+
+
+def _as_frames(views: Views, model: Detector, like: Trial) -> Lineup:
+    """Make each view a frame, whose labelled box is that of the sign's face."""
+    detector = model.pipeline
+    pictures = views.developed(torch.arange(len(views), device=model.device), views.raw)
+    size = pictures.shape[2], pictures.shape[3]
+    frames = resized(pictures, detector.working_size(size), detector.resize)
+    corners, sides = sign_boxes(views.visible[:, 0])
+    boxes = rescaled(torch.cat([corners.flip(1), (corners + sides).flip(1)], 1).float(), size, frames.shape[2:])
+    signs = [
+        SignInFrame.of(detector, frame[None], LabelledBoxes(box[None], like.batch.labels[:1]), 0, is_box=False)
+        for frame, box in zip(frames, boxes, strict=True)
+    ]
+    return Lineup.in_frames([sign.trial(LinfBudget(0), like.goal) for sign in signs], pictures)
 
 
 def _rendered(
-    street: Street,
-    dataset: Dataset,
-    image: int,
-    model: Classifier,
-    sticker: np.ndarray,
-    corners: Sequence[Sequence[int]],
-) -> np.ndarray:
+    street: Street, tools: Tools, image: int, sticker: np.ndarray, corners: Sequence[Sequence[int]]
+) -> list[np.ndarray]:
     """Render a test image again with the sticker at each corner, as the model would get it."""
     from robustsign.sim.street.scene import opened
 
-    assert dataset.origin
+    model = tools.model
+    dataset = tools.dataset
+    assert model and dataset and dataset.origin
     where = str(dataset.splits[image]), int(dataset.origin.scenes[image])
     shot = street.shot(*where, int(dataset.origin.slots[image]))
     with opened(street, *where) as scene:
         photos = [shot.view.developed(scene.raw(shot, with_sticker(shot.face, sticker, c))[0]) for c in corners]
-    return np.array([model.framing.image(Image.fromarray(photo), model.size) for photo in photos])
+    if isinstance(model, Detector):
+        return [model.pipeline.fitted(photo) for photo in photos]
+    return [np.asarray(model.framing.image(Image.fromarray(photo), model.size)) for photo in photos]
 
 
 _PLACED = Sticker3d("sticker_3d")

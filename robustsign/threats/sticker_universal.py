@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from io import BytesIO
 from math import ceil
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,14 +14,16 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from robustsign.attacks.batch import Batch
+from robustsign.attacks.batch import Batch, joined
 from robustsign.attacks.checks import Check
 from robustsign.attacks.gradients.differences import note_wrong_gradients
 from robustsign.attacks.gradients.repair import repaired_surrogates
+from robustsign.attacks.lineup import Lineup, resampled
 from robustsign.attacks.outcome import Details, Outcome
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.road import universal
 from robustsign.attacks.road.signs import regions_or_whole, sign_boxes
+from robustsign.attacks.sign import Sign, sharing_a_target, trial_of
 from robustsign.attacks.trial import Trial
 from robustsign.core import storage
 from robustsign.core.devices import seed_torch
@@ -30,7 +32,6 @@ from robustsign.data.dataset import Dataset
 from robustsign.data.photos.decoding import open_photo
 from robustsign.data.samples.sampling import stratified_order
 from robustsign.data.sheets import png
-from robustsign.models.model import Classifier
 from robustsign.threats.abilities import Print
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
@@ -65,6 +66,7 @@ class UniversalSticker(Attack):
     sample = Sample("Stickers for whole classes", "view_images", "class")
     table = "stickers_universal"
     inputs = Inputs(regions="where known")
+    on_frames = "sign"
     can_aim = True
     checks = (
         Check(
@@ -101,27 +103,24 @@ class UniversalSticker(Attack):
         return replace(sticker, severity=area, mask=tuple(row.tobytes() for row in mask))
 
     def search(self, trial: Trial, tools: Tools) -> None:
-        model = tools.model
         dataset = tools.dataset
-        assert model and dataset
+        assert dataset
         if not len(trial.survivors()):
             return
         batch = trial.batch
         label = int(dataset.labels[batch.ids[0]])
         seed_torch(batch.seed, label)
         every, folds = photos_and_folds(dataset, label, batch.seed)
-        to_print = Details()
         for seen, scored in folds:
-            rows = trial.survivors(torch.from_numpy(np.isin(batch.ids, scored)).to(model.device))
+            rows = trial.survivors(torch.from_numpy(np.isin(batch.ids, scored)).to(batch.images.device))
             if not len(seen):
                 trial.note(rows, is_alone=True)
             elif len(rows):
-                sticker, had_gradient, details = self._search_on(model, dataset, batch, seen)
-                if not to_print:
-                    to_print = details if len(folds) == 1 else self._search_on(model, dataset, batch, every)[2]
-                trial.note(rows, no_gradient=not had_gradient, is_cross_validated=len(folds) > 1)
-                trial.note(rows, **to_print)
-                trial.submit(rows, universal.stickered(batch.take(rows), sticker), self.name)
+                found = self._made_on(seen, tools)
+                to_print = found if len(folds) == 1 else self._made_on(every, tools)
+                trial.note(rows, no_gradient=not found.had_gradient, is_cross_validated=len(folds) > 1)
+                trial.note(rows, **to_print.details)
+                trial.submit(rows, universal.stickered(batch.take(rows), found.sticker), self.name)
         note_wrong_gradients(trial, repaired_surrogates(trial)[0])
 
     def prints(
@@ -149,26 +148,40 @@ class UniversalSticker(Attack):
     def _mask(self, device: torch.device) -> Tensor:
         return torch.tensor([list(row) for row in self.mask], dtype=torch.bool, device=device)
 
-    def _search_on(
-        self, model: Classifier, dataset: Dataset, like: Batch, ids: np.ndarray
-    ) -> tuple[Tensor, bool, Details]:
-        """Return the sticker for these photos, whether it had a gradient, and the details that its print needs."""
-        target = model.target
-        ids = ids[:_MOST_PHOTOS]
-        images = to_floats(dataset.pixels(ids, target.size, model.framing), model.device)
-        regions = torch.from_numpy(dataset.regions(ids.tolist(), target.size, model.framing, required=False))
-        photos = Batch(images, like.labels[:1].repeat(len(ids)), ids.tolist(), like.seed, regions.to(model.device))
-        trial = Trial(target, photos, self, self.goal)
-        rng = np.random.default_rng([like.seed, *ids])
-        search = universal.UniversalStickerSearch(
-            photos, self.goal, target.traceable or target.judge, repaired_surrogates(trial)[0], self.steps, rng
-        )
-        sticker, had_gradient = search.best(self.severity / 100, self._mask(model.device) if self.mask else None)
-        rows = trial.survivors()
-        trial.submit(rows, universal.stickered(photos, sticker)[rows], self.name)
+    def _made_on(self, ids: np.ndarray, tools: Tools) -> "_Found":
+        """Return the sticker for these photos. The signs of a frame come one by one, so it is kept for the next."""
+        assert tools.signs_of
+        key = self, id(tools.model), ids.tobytes()
+        if key not in tools.memo:
+            tools.memo[key] = self._search_on(tools.signs_of(ids[:_MOST_PHOTOS].tolist()))
+        return tools.memo[key]
+
+    def _search_on(self, signs: Sequence[Sign]) -> "_Found":
+        trials = [trial_of(alike, self, self.goal) for alike in sharing_a_target(signs)]
+        photos = trials[0].batch
+        if signs[0].is_in_frame:
+            size = universal.CELLS, universal.CELLS
+            photos = joined([replace(one.batch, images=resampled(one.batch.images, size)) for one in trials])
+            model = Lineup.in_frames(trials, photos.images)
+        else:
+            model = Lineup.of_crops(trials[0], trials[0].target.traceable or trials[0].target.judge)
+        rng = np.random.default_rng([photos.seed, *photos.ids])
+        search = universal.UniversalStickerSearch(photos, self.goal, model, self.steps, rng)
+        mask = self._mask(photos.images.device) if self.mask else None
+        sticker, had_gradient = search.best(self.severity / 100, mask)
+        tried = sum(len(trial.survivors()) for trial in trials)
+        for trial in trials:
+            rows = trial.survivors()
+            trial.submit(rows, universal.stickered(trial.batch, sticker)[rows], self.name)
+        fooled = tried - sum(len(trial.survivors()) for trial in trials)
         picture = b64encode(png(to_bytes((sticker * sticker[3])[None])[0])).decode()
-        fooled = len(rows) - len(trial.survivors())
-        return sticker, had_gradient, {"sticker": picture, "search_photos": len(rows), "search_fooled": fooled}
+        return _Found(sticker, had_gradient, {"sticker": picture, "search_photos": tried, "search_fooled": fooled})
+
+
+class _Found(NamedTuple):
+    sticker: Tensor
+    had_gradient: bool
+    details: Details  # that its print needs
 
 
 def photos_and_folds(dataset: Dataset, label: int, seed: int) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:

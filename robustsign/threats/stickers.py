@@ -18,6 +18,7 @@ from robustsign.attacks.certificates.patch_cleanser import MASKS_PER_SIDE, Patch
 from robustsign.attacks.goals import ReadAs
 from robustsign.attacks.grid import USUAL_SIDE
 from robustsign.attacks.outcome import Outcome
+from robustsign.attacks.sign import Sign
 from robustsign.attacks.stickers import search
 from robustsign.attacks.target import Scorer
 from robustsign.attacks.trial import Trial
@@ -112,8 +113,8 @@ class SearchedSticker(AboutStickers, Attack):
         on_sign = request.settings.sticker_region == "sign" and not request.on_frames
         return replace(self, severity=side, on_sign=on_sign, most_positions=_most_positions(request, side))
 
-    def for_sign(self, size: tuple[int, int]) -> Self:
-        return replace(self, severity=self.severity and max(1, round(self.severity * min(size) / 100)))
+    def for_sign(self, sign: Sign) -> Self:
+        return replace(self, severity=self.severity and max(1, round(self.severity * min(sign.target.size) / 100)))
 
     def training_views(self, model: Scorer, batch: Batch) -> Tensor:
         return with_sticker(model, batch.images, batch.labels, steps=2, candidates=3, side=self.severity)
@@ -161,8 +162,8 @@ class Sticker(SearchedSticker):
         mapped = request.order[: settings.map_images * (5 if request.is_audit else 1)]
         return replace(sticker, patches=_patches(settings, sticker.severity), mapped=tuple(map(int, mapped)))
 
-    def for_sign(self, size: tuple[int, int]) -> Self:
-        sticker = super().for_sign(size)
+    def for_sign(self, sign: Sign) -> Self:
+        sticker = super().for_sign(sign)
         before = self.severity, self.severity
         pictures = {name: Image.frombytes("RGB", before, pixels) for name, pixels in self.patches if self.severity}
         resized = {name: one.resize((sticker.severity,) * 2, Image.Resampling.BOX) for name, one in pictures.items()}
@@ -241,6 +242,7 @@ class StickerCertificate(AboutStickers, Certificate):
         set_by=("sticker_size",),
     )
     suites = ("certify",)
+    why_not_on_frames = "PatchCleanser's proof is for a classifier"
     sample = Sample("Certificates", "linf_images", 2**12)  # small batches, as each image takes thousands of passes
 
     def set_up(self, request: Request, severity: int | None = None) -> Self:

@@ -4,7 +4,7 @@ None of them grades. What only some threats can do is in `abilities`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,13 +16,14 @@ from torch import Tensor
 from robustsign.attacks.batch import Batch
 from robustsign.attacks.checks import Check
 from robustsign.attacks.goals import ANY_WRONG, Goal
+from robustsign.attacks.sign import Sign
 from robustsign.attacks.stickers.scanner import Scanner
 from robustsign.attacks.target import Scorer
 from robustsign.attacks.trial import Trial
 from robustsign.config.attack import AttackSettings
 from robustsign.core.errors import InputError, first_line
 from robustsign.data.dataset import Dataset
-from robustsign.models.model import Classifier
+from robustsign.models.model import Model
 from robustsign.threats.description import Description, Kind
 from robustsign.threats.request import Request
 
@@ -79,6 +80,8 @@ class BaseThreat:
     position: ClassVar[int] = 100  # in tables
     # What it changes for a detector: the whole frame, or the sign's box. Without it, it is named as untested there.
     on_frames: ClassVar[PartOfFrame] = None
+    why_not_on_frames: ClassVar[str] = "it does not set on_frames"  # follows "as"
+    on_crops: ClassVar[bool] = True  # whether it has a meaning for a classifier
 
     def __str__(self) -> str:
         return f"{self.name} at {self.about.strength(self.severity)}"
@@ -86,6 +89,9 @@ class BaseThreat:
     @property
     def inputs(self) -> Inputs:
         return Inputs()
+
+    def suits(self, on_frames: bool) -> bool:
+        return bool(self.on_frames) if on_frames else self.on_crops
 
     def is_in_suite(self, request: Request) -> bool:
         return request.settings.suite in self.suites and self.about.is_offered
@@ -162,9 +168,11 @@ class Tools:
 
     scanner: Scanner = field(default_factory=Scanner)
     helper: Scorer | None = None  # a model to transfer examples from
+    outputs: Sequence[int] = ()  # the model's, for each class of the data
     # Only for a search that a whole class shares:
-    model: Classifier | None = None
+    model: Model | None = None
     dataset: Dataset | None = None
+    signs_of: Callable[[Sequence[int]], Sequence[Sign]] | None = None  # any of the dataset's, by their positions
     memo: dict[Hashable, Any] = field(default_factory=dict)  # kept from one threat to the next, on the same signs
 
 
@@ -179,6 +187,7 @@ class Attack(BaseThreat, ABC):
     sample = Sample("Adversarial noise", "linf_images", 2**18)
     needs_gradients: ClassVar[bool] = False
     can_aim: ClassVar[bool] = False  # whether its search steers by `trial.goal`
+    uses_windows: ClassVar[bool] = True  # whether its search on a frame may begin on the part around the sign
     checks: ClassVar[tuple[Check, ...]] = ()  # beside the general ones
 
     @abstractmethod

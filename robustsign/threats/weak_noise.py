@@ -22,7 +22,7 @@ class IndirectPgd(Noise):
     steps: int = 40
 
     position = 25
-    on_frames = None
+    uses_windows = False
     checks = (
         Check(
             "attacks the model itself",
@@ -57,6 +57,7 @@ class TransferPgd(IndirectPgd):
         "Noise of up to {n} of 255 levels that was crafted against a plain CNN, and not against this model.",
         checked_by="linf_worst",
         settings=("pgd_steps",),
+        set_by=("eps", "surrogate"),
     )
     inputs = Inputs(helper=True, usual_helper="cnn")
 
@@ -77,6 +78,8 @@ class MainNetworkPgd(IndirectPgd):
         settings=("pgd_steps",),
     )
     needs_gradients = True
+    on_frames = None
+    why_not_on_frames = "a detector has no main network apart from itself, so pgd_linf is the same"
 
     def search(self, trial: Trial, tools: Tools) -> None:
         self.attack(trial, trial.target.surrogates[-1])  # KEMLP's main network; any other model has only itself

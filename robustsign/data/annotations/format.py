@@ -42,5 +42,7 @@ class Format:
     is_per_frame: bool = False  # each frame has a file of its own
     lists_every_frame: bool = False  # so that a photo which it does not name is not known to be without signs
     is_general: bool = False  # it is asked last, as it would take the files of more particular formats too
+    # For a video. Paths are as written, and may be empty. `frames` is empty unless it lists those that it describes.
+    read_tracks: Callable[[AnnotationFile], Annotations | None] | None = None  # None for a file of another format
     # Joins the files into one listing, where `frames.listing` does not suit.
     listing: Callable[[Sequence[Annotations], Source], Listing] | None = None

@@ -46,6 +46,11 @@ class CheckLog:
             return None
         return digest.hexdigest()[:32]
 
+    def key_within(self, video_digest: str, question: object) -> str | None:
+        """Return the key of findings about a video, or about one of its frames."""
+        named = repr((REVISION, PIL.__version__, video_digest, question))
+        return hashlib.sha256(named.encode()).hexdigest()[:32] if self._path else None
+
     def get(self, key: str | None) -> Any:
         return self._found.get(key or "")
 

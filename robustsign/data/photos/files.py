@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -10,7 +9,7 @@ from PIL import Image
 from robustsign.core.parallel import in_threads
 from robustsign.data.photos.boxes import Corners
 from robustsign.data.photos.cache import PhotoCache, View, thumbnail
-from robustsign.data.photos.decoding import decoding_in_threads, open_photo
+from robustsign.data.photos.decoding import decoding_in_threads
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,15 @@ class Use:
 class PhotoFiles:
     """A dataset's `read`. Only photos in `tested` are cached, as training holds its own."""
 
-    def __init__(self, paths: Sequence[str], tested: Collection[int], cache: PhotoCache, use_threads: bool) -> None:
+    def __init__(
+        self,
+        paths: Sequence[str],
+        tested: Collection[int],
+        cache: PhotoCache,
+        use_threads: bool,
+        open_named: Callable[[str], Image.Image],
+    ) -> None:
+        self._open = open_named
         self._paths = paths
         self._tested = tested
         self._cache = cache
@@ -40,7 +47,7 @@ class PhotoFiles:
         path = self._paths[index]
         image = self._cache.whole((path, box))
         if image is None:
-            image = open_photo(Path(path)) if box is None else self._frame_at(path).crop(box)
+            image = self._open(path) if box is None else self._frame_at(path).crop(box)
             if index in self._tested:
                 self._cache.keep((path, box), image)
         return image
@@ -81,5 +88,5 @@ class PhotoFiles:
 
     def _frame_at(self, path: str) -> Image.Image:
         if self._frame is None or self._frame[0] != path:
-            self._frame = path, self._cache.whole((path, None)) or open_photo(Path(path))
+            self._frame = path, self._cache.whole((path, None)) or self._open(path)
         return self._frame[1]

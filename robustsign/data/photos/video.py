@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Generator, Iterator
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,7 +30,7 @@ Matrix = list[list[int]]  # 2×2
 _NO_TURN = [[1, 0], [0, 1]]
 
 
-def is_video(path: Path) -> bool:
+def is_video(path: PurePath) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
@@ -69,6 +69,20 @@ class Video:
 
     def frames(self) -> Iterator[Image.Image]:
         """Yield the frames upright and with square pixels, as a player shows them. A video can be read only once."""
+        return (self.picture(frame, matrix) for frame, matrix in self.decoded())
+
+    def picture(self, frame: "VideoFrame", matrix: Matrix) -> Image.Image:
+        return _upright(frame.to_image(width=self._shown_width(frame.width, frame.height)), matrix)
+
+    def decoded_from(self, stamp: int | None) -> Generator["VideoFrame", None, None]:
+        """Yield the bare frames from the key frame at or before this time stamp, or else from the start."""
+        with self._file:
+            if stamp is not None:
+                self._file.seek(stamp, stream=self._stream)
+            yield from self._file.decode(self._stream)
+
+    def decoded(self) -> Iterator[tuple["VideoFrame", Matrix]]:
+        """Yield each bare frame with the matrix that turns it upright, and note its time."""
         import av
 
         matrix = _NO_TURN
@@ -77,7 +91,7 @@ class Video:
                 for frame in self._file.decode(self._stream):
                     self.times.append(self._time_of(frame))
                     matrix = _display_matrix(frame) or matrix  # H.264 may state it in key frames only
-                    yield _upright(frame.to_image(width=self._shown_width(frame.width, frame.height)), matrix)
+                    yield frame, matrix
             except av.FFmpegError as error:
                 raise InputError(
                     f"{self.path} cannot be read after {len(self.times)} frames ({error.strerror}). It is damaged or "

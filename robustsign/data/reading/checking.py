@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robustsign.core import storage
 from robustsign.core.errors import InputError, some
 from robustsign.core.parallel import in_threads
 from robustsign.core.progress import progress
@@ -26,6 +27,7 @@ from robustsign.data.photos.cache import PhotoCache, thumbnail
 from robustsign.data.photos.check_log import CheckLog
 from robustsign.data.photos.decoding import BadPhotoError, Photo, decode, decoding_in_threads, fingerprint, remarked
 from robustsign.data.photos.files import PhotoFiles, Use
+from robustsign.data.photos.video_frames import VideoFrames
 from robustsign.data.reading.listing import Listing, ListingEntry
 
 _TRACK_AND_FRAME = re.compile(r"(?:\d{5}_)?(\d{5})_\d{5}(?:\.[^.]+)?")  # Kaggle's copy puts the class in front
@@ -70,7 +72,7 @@ def checked(listing: Listing, crop: bool, skip_bad: bool, log: CheckLog, use: Us
     if of_frames and not (crop or listing.of_frames):
         notes.append("Some images hold several signs, so every sign is cut to its box, as with --crop roi.")
     crop = of_frames or (crop and any(entry.box for entry in listing.entries))
-    checker = _Checker(crop, of_frames, log, use)
+    checker = _Checker(crop, of_frames, log, use, listing.video)
     signs = checker.signs(listing.entries)
     bad = checker.bad
     fatal = bad if use.trains or not signs else checker.bad_for_tests
@@ -92,8 +94,10 @@ def checked(listing: Listing, crop: bool, skip_bad: bool, log: CheckLog, use: Us
     columns = dict.fromkeys(key for e in entries for key in e.columns)
     tested = {entry.split for entry, split in zip(entries, splits, strict=True) if split == "test"}
     tables = {*listing.label_files} or {entry.table for entry in entries if entry.table}
+    cached = () if listing.video else set(np.flatnonzero(splits != "train").tolist())
+    digest = _digest(names, signs, (labels, splits, groups, rois), crop)
     return Dataset(
-        read=PhotoFiles(paths, set(np.flatnonzero(splits != "train").tolist()), checker.cache, checker.are_large),
+        read=PhotoFiles(paths, cached, checker.cache, checker.are_large, lambda path: checker.decode(path).image),
         labels=labels,
         class_names=names,
         class_ids=ids,
@@ -103,7 +107,7 @@ def checked(listing: Listing, crop: bool, skip_bad: bool, log: CheckLog, use: Us
         groups=groups,
         grouped_by_frame=of_frames and not all(entry.group for entry in entries),
         files=files,
-        digest=_digest(names, signs, (labels, splits, groups, rois), crop),
+        digest=storage.digest([digest, listing.video.digest, files]) if listing.video else digest,
         layout=f"GTSRB, {listing.layout}" if is_gtsrb else listing.layout,
         is_gtsrb=is_gtsrb,
         source=str(listing.root),
@@ -118,6 +122,7 @@ def checked(listing: Listing, crop: bool, skip_bad: bool, log: CheckLog, use: Us
         bad_files=[*bad, *listing.unusable],
         unlabelled_files=listing.unlabelled,
         photos=paths,
+        video=listing.video,
         empty_frames=[frame.path for frame in listing.empty_frames if frame.split in tested],
         ignored=_by_frame(listing.ignored),
         has_boxes=any(entry.box for entry in entries),
@@ -156,7 +161,8 @@ class _Findings(NamedTuple):
 
 
 class _Checker:
-    def __init__(self, crop: bool, of_frames: bool, log: CheckLog, use: Use) -> None:
+    def __init__(self, crop: bool, of_frames: bool, log: CheckLog, use: Use, video: VideoFrames | None) -> None:
+        self._video = video
         self._crop = crop
         self._of_frames = of_frames
         self._log = log
@@ -189,22 +195,29 @@ class _Checker:
         yield first
         pixels_each = prod(first.signs[0].photo_size) if first.signs else 0
         tested = sum(entries[0].split != "train" for entries in photos)
-        if not self.cache.has_room_for(tested * pixels_each):
+        if not self._video and not self.cache.has_room_for(tested * pixels_each):
             self.cache.views = self._use.views(tested)
-        self.are_large = pixels_each >= _LEAST_PIXELS_FOR_THREADS
+        self.are_large = pixels_each >= _LEAST_PIXELS_FOR_THREADS and not self._video  # that has one decoder
         if self.are_large:
             with decoding_in_threads() as threads:
                 yield from in_threads(self._check, photos[1:], threads)
         else:
             yield from map(self._check, photos[1:])
 
+    def decode(self, path: str) -> Photo:
+        return Photo(self._video.open(path), []) if self._video else decode(Path(path))
+
     def _check(self, entries: list[ListingEntry]) -> _Findings:
         path = entries[0].path
-        key = self._log.key(path, (self._crop, self._of_frames, [(entry.box, entry.split) for entry in entries]))
+        question = self._crop, self._of_frames, [(entry.box, entry.split) for entry in entries]
+        if self._video:
+            key = self._log.key_within(self._video.digest, (self._video.number(path), question))
+        else:
+            key = self._log.key(path, question)
         if logged := self._log.get(key):
             return _Findings([_CheckedSign.from_log(*pair) for pair in zip(entries, logged, strict=True)], [])
         try:
-            photo = decode(Path(path))
+            photo = self.decode(path)
         except BadPhotoError as fault:
             return _Findings([], [str(fault)])
         found = _Findings([], [], key)
@@ -228,6 +241,7 @@ class _Checker:
         image = photo.image.crop(cut_to) if cut_to else photo.image
         if entry.split != "train":
             measures = *image.size, *measure(thumbnail(image))[2:]
+        if entry.split != "train" and not self._video:
             self.cache.keep((entry.path, cut_to), image)
         return _CheckedSign(
             entry, size, whole, photo.remarks, roi, fingerprint(image) if self._of_frames else whole, measures

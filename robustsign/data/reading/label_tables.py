@@ -21,6 +21,8 @@ _COLUMNS = {  # each with its spellings, best first
     "height": ("height",),
 }
 _CORNERS = ("left", "top", "right", "bottom")
+_OF_IMAGES = frozenset({"path", "label"})
+_OF_TRACKS = frozenset({"label", *_CORNERS})
 _ROI = ("roix1", "roiy1", "roix2", "roiy2")
 _BOX_SPELLINGS = (_ROI, ("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"), _CORNERS)
 _OUTCOME_COLUMNS = {"model", "condition", "predicted"}
@@ -43,9 +45,14 @@ def why_no_table(path: Path, rows: Rows) -> str:
     return f"{path} has no header with a column of images (path or Filename) and one of labels (label or ClassId)."
 
 
-def read_table(path: Path, rows: Rows) -> tuple[list[ListingEntry], list[ListingEntry]]:
+def is_table_of_tracks(rows: Rows) -> bool:
+    """Return whether it has labels and boxes. For a video, it needs no column of images."""
+    return bool(_header(rows, _OF_TRACKS)[1]) and not is_ours(rows)
+
+
+def read_table(path: Path, rows: Rows, of_video: bool = False) -> tuple[list[ListingEntry], list[ListingEntry]]:
     """Return a table's signs, and the frames whose rows have neither a label nor a box. Paths stay as written."""
-    start, columns = _header(rows)
+    start, columns = _header(rows, _OF_TRACKS if of_video else _OF_IMAGES)
     header = rows[start][1]
     entries = []
     keys = [_key(cell) for cell in header]
@@ -83,10 +90,10 @@ def is_ours(rows: Rows) -> bool:
     return set(keys) >= _OUTCOME_COLUMNS or (not columns and keys[-1:] == ["formatversion"])
 
 
-def _header(rows: Rows) -> tuple[int, dict[str, int]]:
+def _header(rows: Rows, needed: frozenset[str] = _OF_IMAGES) -> tuple[int, dict[str, int]]:
     """Return the header's row, and where each known column is in it. Without a header there are no columns."""
     headers = ((index, _columns(row)) for index, (_, row) in enumerate(rows[:_MOST_TITLE_ROWS]))
-    return next((found for found in headers if {"path", "label"} <= found[1].keys()), (0, {}))
+    return next((found for found in headers if needed <= found[1].keys()), (0, {}))
 
 
 def _key(cell: str) -> str:
@@ -117,7 +124,7 @@ def _entry(cells: dict[str, str], has_roi: bool, where: str) -> ListingEntry:
     split = split_named(cells.get("split", ""))
     if "split" in cells and split is None:
         raise InputError(f"{where} has the split '{cells['split']}'. Use train, val or test.")
-    return ListingEntry(cells["path"], cells["label"], split, cells.get("group") or None, _box(cells, has_roi))
+    return ListingEntry(cells.get("path", ""), cells["label"], split, cells.get("group") or None, _box(cells, has_roi))
 
 
 def _box(cells: dict[str, str], has_roi: bool) -> StatedBox | None:

@@ -8,7 +8,9 @@ from pathlib import Path
 from robustsign.core.errors import InputError
 from robustsign.data.labels import label_key
 from robustsign.data.photos.boxes import StatedBox
+from robustsign.data.photos.video_frames import VideoFrames
 
+FRAME_COLUMNS = ("frame", "frame_id", "frame_index", "frame_idx", "frame_number", "frame_no")
 TRACK_COLUMNS = ("track", "track_id", "trackid", "tracking_id")
 
 
@@ -45,6 +47,7 @@ class Listing:
     empty_frames: list[ListingEntry] = field(default_factory=list)  # that hold no sign; they have a split, and no label
     ignored: list[ListingEntry] = field(default_factory=list)  # boxes that count neither for nor against a detector
     label_files: Sequence[Path] = ()  # where they are more than the entries' tables
+    video: VideoFrames | None = None  # where the paths name its frames
 
     def __post_init__(self) -> None:
         self._drop_repeats()

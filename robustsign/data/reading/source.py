@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from robustsign.data.labels import split_named
+from robustsign.data.photos.check_log import CheckLog
 from robustsign.data.photos.decoding import SUFFIXES, upright_size
 from robustsign.data.reading.photo_index import PhotoIndex
 
@@ -27,6 +28,7 @@ class Source:
         self.path = path
         self.annotations = annotations  # the file or folder that the user chose as the source of the labels
         self.takes_folder_names = takes_folder_names  # as the labels, whatever files there are
+        self.check_log = CheckLog(None)  # for a layout whose own checks take long
         self.is_folder = path.is_dir()
         self.suffix = "" if self.is_folder else path.suffix.lower()
         self.root = Path(os.path.normpath((path if self.is_folder else path.parent).absolute()))

@@ -81,7 +81,7 @@ def _add_figure(gallery: Gallery, figure: AccuracyFigure, losses: _Losses) -> No
         save_sticker_maps(gallery, figure)
         if is_clean and figure.frames and isinstance(gallery, FrameGallery):
             gallery.save_false_alarms(planned)
-        if album.source.approaches and not isinstance(planned.threat, Certificate):
+        if album.source.approaches and figure.is_of_signs and not isinstance(planned.threat, Certificate):
             gallery.save_strip(figure)
     with losses.attempt(f"The table of {figure.condition}'s stickers for {figure.model}"):
         save_prints(album, planned)

@@ -13,9 +13,9 @@ from robustsign.evaluation.evidence.gallery import Gallery
 from robustsign.evaluation.plan import PlannedFigure
 from robustsign.evaluation.sources.frame_pictures import Frame, as_rows
 from robustsign.evaluation.sources.frames import FrameSource
-from robustsign.evaluation.sources.pictures import FrameRecord
+from robustsign.evaluation.sources.pictures import FrameRecord, Reader
 from robustsign.evaluation.subject import Subject
-from robustsign.results.evidence import Example, FalseAlarm, Found, FrameFacts
+from robustsign.results.evidence import Example, FalseAlarm, Found, FrameFacts, PhantomFacts
 from robustsign.results.results import AccuracyFigure
 from robustsign.threats.combinations import AttackUnder
 from robustsign.threats.corruptions import CLEAN
@@ -41,15 +41,21 @@ class FrameGallery(Gallery):
         return _CORRUPTED_EXAMPLES if isinstance(threat, Corruption) and threat != CLEAN else _OTHER_EXAMPLES
 
     def clean_path(self, subject: Subject, image: int) -> str:
-        return self._clean_frame(subject, self.source.frames.of_sign[image])
+        frames = self.source.frames
+        return self._clean_frame(subject, frames.of_sign.get(image) or frames.of_scene(image))
 
     def add_context(self, example: Example, figure: AccuracyFigure, changed: np.ndarray | None) -> None:
         planned = self.album.origins[figure]
         model = planned.subject.model
         image = example["image"]
         frame = self._loaded(planned, image)
+        if not figure.is_of_signs:
+            self._add_phantom(example, planned.subject, frame, changed)
+            return
         index = frame.signs.index(image)
-        boxes = self._boxes(planned, frame)
+        boxes = self._boxes(figure, image, frame)
+        if figure.details and boxes != frame.boxes.tolist():
+            example["clean_box"] = frame.boxes[index].tolist()
         if isinstance(planned.threat, Corruption):
             found = self._record(planned, frame.number)["boxes"]
         else:
@@ -61,26 +67,46 @@ class FrameGallery(Gallery):
         if changed is not None:
             example["close_ups"].append(self._keep_close_up(example["file"], image, changed, boxes[index]))
 
+    def _add_phantom(self, example: Example, subject: Subject, frame: Frame, changed: np.ndarray | None) -> None:
+        found, phantom = self._phantom_in(subject, frame, frame.pixels if changed is None else changed)
+        example["frame"] = self._facts(subject, frame.signs, frame.boxes.tolist(), found)
+        example["phantom"] = PhantomFacts(box=phantom, sign_side=frame.sign_side, ignored=frame.ignored[:, :4].tolist())
+        name = f"{example['image']}-{example['condition']}"
+        example["close_ups"] = [self._keep_close_up(example["clean"], name, frame.pixels, phantom)]
+        if changed is not None:
+            example["close_ups"].append(self._keep_close_up(example["file"], name, changed, phantom))
+
+    def _phantom_in(self, subject: Subject, frame: Frame, pixels: np.ndarray) -> tuple[list[list[float]], list[float]]:
+        """Return all that the detector finds, and the box of its surest false sign."""
+        scene = frame.scene(Reader(subject.model, subject.outputs), 0, 0)
+        (found,) = scene.detector.detect(to_floats(pixels[None], subject.model.device))
+        return as_rows(found), found.boxes[scene.are_imagined(found.boxes)][0].tolist()
+
     def sample_row(self, figure: AccuracyFigure, caused: np.ndarray) -> int | None:
         """Choose the largest sign."""
         rows = np.arange(len(figure.images)) if isinstance(self.album.origins[figure].threat, Corruption) else caused
         if not len(rows):
             return None
+        if not figure.is_of_signs:
+            return int(rows[0])
         return int(rows[self.album.results.properties.width.loc[figure.images[rows]].argmax()])
 
     def view(self, figure: AccuracyFigure, image: int, picture: np.ndarray) -> np.ndarray:
         planned = self.album.origins[figure]
         frame = self._loaded(planned, image)
-        return _close_up(picture, self._boxes(planned, frame)[frame.signs.index(image)])
+        if not figure.is_of_signs:
+            return _close_up(picture, self._phantom_in(planned.subject, frame, picture)[1])
+        return _close_up(picture, self._boxes(figure, image, frame)[frame.signs.index(image)])
 
     def save_false_alarms(self, planned: PlannedFigure) -> None:
         """Save the clean frames that have most, and first those without any sign."""
         subject = planned.subject
-        records = {frame: self._record(planned, frame.number) for frame in self.source.sampled(subject, planned.images)}
-        alarming = [frame for frame, record in records.items() if record["false_alarms"]]
-        alarming.sort(key=lambda frame: (bool(frame.signs), -len(records[frame]["false_alarms"])))
+        record_of = self.album.jobs.frames(planned)
+        frames = self.source.sampled(subject, planned.images)
+        counts = {frame: len(record_of(frame.number)["false_alarms"]) for frame in frames}
+        alarming = sorted(filter(counts.get, frames), key=lambda frame: (bool(frame.signs), -counts[frame]))
         for frame in alarming[:_FALSE_ALARMS]:
-            record = records[frame]
+            record = record_of(frame.number)
             self.evidence.false_alarms.append(
                 FalseAlarm(
                     model=subject.model.name,
@@ -94,18 +120,20 @@ class FrameGallery(Gallery):
     def _loaded(self, planned: PlannedFigure, unit: int) -> Frame:
         return self.source.load(planned.subject, [unit], planned.threat).frames[0]
 
-    def _boxes(self, planned: PlannedFigure, frame: Frame) -> list[list[float]]:
+    def _boxes(self, figure: AccuracyFigure, image: int, frame: Frame) -> list[list[float]]:
         """Return the signs' boxes in the picture that the model saw."""
+        planned = self.album.origins[figure]
         threat = planned.threat
         if isinstance(threat, Corruption):
             return self._record(planned, frame.number)["signs"]
         if isinstance(threat, AttackUnder):
             _, boxes = frame.under(threat.condition, self.source.seed, frame.image(planned.subject.model.device))
             return boxes[: len(frame.signs)].tolist()
-        return frame.boxes.tolist()
+        (outcome,) = self.album.jobs.with_examples(planned, [image])
+        return outcome.details.get("boxes", frame.boxes.tolist())
 
     def _record(self, planned: PlannedFigure, number: int) -> FrameRecord:
-        return self.album.jobs.frames(planned, [number])[number]
+        return self.album.jobs.frames(planned)(number)
 
     def _clean_frame(self, subject: Subject, frame: LabelledFrame) -> str:
         path = f"examples/{self.album.folder(subject)}/frames/{frame.number}.png"
@@ -113,7 +141,7 @@ class FrameGallery(Gallery):
             self.album.results.pictures[path] = png(self.album.clean(subject, frame.number))
         return path
 
-    def _keep_close_up(self, frame_path: str, image: int, pixels: np.ndarray, box: Sequence[float]) -> str:
+    def _keep_close_up(self, frame_path: str, image: int | str, pixels: np.ndarray, box: Sequence[float]) -> str:
         _, *folders = frame_path.removesuffix(".png").split("/")
         return self.album.keep(_close_up(pixels, box), "pictures", *folders, f"sign-{image}")
 

@@ -65,7 +65,7 @@ class Gallery(ABC):
         key = figure.model, condition, severity, image, answer
         if key in self._saved:
             return self._saved[key]
-        label = int(album.dataset.labels[image])
+        label = int(album.results.images.label[image])
         clean = self.clean_path(subject, image)
         name = image if figure.is_headline else f"{image}-at-{severity}-as-{answer}"
         example = Example(
@@ -74,7 +74,7 @@ class Gallery(ABC):
             severity=severity,
             image=image,
             label=label,
-            true_output=int(subject.outputs[label]),
+            true_output=int(subject.outputs[label]) if figure.is_of_signs else subject.model.outputs,
             predicted=answer,
             file=clean if changed is None else album.keep(changed, "examples", album.folder(subject), condition, name),
             clean=clean,
@@ -84,7 +84,7 @@ class Gallery(ABC):
         if figure.legible is not None:
             example["legible"] = bool(figure.legible[row])
         self.add_context(example, figure, changed)
-        if changed is not None and figure.bound == "upper":
+        if changed is not None and figure.bound == "upper" and figure.is_of_signs:
             self._add_attack(example, figure, row)
         self._saved[key] = example
         self.evidence.examples.append(example)
@@ -108,7 +108,9 @@ class Gallery(ABC):
             origin = figure if figure in album.origins else self._first_to_fail(figure, image)
             by_figure.setdefault(origin, []).append(image)
         for figure, images in by_figure.items():
-            pixels = album.clean(album.origins[figure].subject, int(figure.images[0]))[..., 0].size
+            subject = album.origins[figure].subject
+            any_sign = int(figure.images[0] if figure.is_of_signs else subject.order[0])
+            pixels = album.clean(subject, any_sign)[..., 0].size
             most = _MOST_PIXELS_PER_VERDICT // pixels if verdict.outcome == FAIL else FEW_EXAMPLES
             share = max(1, most * len(images) // len(verdict.failures))
             self.save_examples(figure, album.misread(figure, np.isin(figure.images, images))[:share])

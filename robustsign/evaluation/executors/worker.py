@@ -1,7 +1,7 @@
 """An evaluation is cut into independent shards. Each carries all that it needs but the models, so it runs anywhere."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from robustsign.attacks.outcome import Outcome
+from robustsign.attacks.sign import Sign
 from robustsign.attacks.stickers.scanner import Scanner
-from robustsign.attacks.target import Scorer
 from robustsign.core.devices import seed_torch
 from robustsign.data.dataset import Dataset
 from robustsign.evaluation.sources.pictures import Pictures, Reader, Work
-from robustsign.evaluation.trials import Earlier, outcomes_under
+from robustsign.evaluation.trials import Earlier, Helper, outcomes_under
 from robustsign.models.model import Model
 from robustsign.threats.threat import BaseThreat, Corruption, Sample, Tools
 
@@ -36,8 +36,10 @@ class Shard:
     tasks: Sequence[Task]  # by threat, each after those that it carries on from
     pictures: Pictures
     known: Mapping[int, dict[int, Outcome]] = field(default_factory=dict)  # by job: earlier ones that are done
-    helpers: Mapping[int, Scorer] = field(default_factory=dict)  # by model: another to transfer examples from
-    dataset: Dataset | None = None  # for a search that a whole class shares. Such a shard stays in this process
+    helpers: Mapping[int, Helper] = field(default_factory=dict)  # by model: another to transfer examples from
+    # For a search that a whole class shares. Such a shard stays in this process.
+    dataset: Dataset | None = None
+    load: Callable[[Sequence[int]], Pictures] | None = None  # any other signs
 
 
 Finished = dict[int, Work]  # by job
@@ -67,10 +69,13 @@ class Worker:
                 corrupted |= self._backing_off(shard, partial(self._read, threat, tasks))
                 continue
             for task in tasks:  # slow enough to hand in one by one
-                model = None if shard.dataset is None else self.models[task.model].as_classifier()
-                tools = Tools(self.scanner, shard.helpers.get(task.model), model, shard.dataset, memo)
+                tools = Tools(self.scanner, outputs=task.outputs.tolist(), memo=memo)
+                if shard.load:
+                    signs_of = partial(self._signs, task, shard.load)
+                    tools = replace(tools, model=self.models[task.model], dataset=shard.dataset, signs_of=signs_of)
+                helper = shard.helpers.get(task.model)
                 earlier = [known[job] for job in task.earlier]
-                done = self._backing_off(shard, partial(self._attack, task, earlier, tools))
+                done = self._backing_off(shard, partial(self._attack, task, earlier, tools, helper))
                 known[task.job] = done[task.job].outcomes
                 yield done
         if corrupted:
@@ -103,9 +108,14 @@ class Worker:
         done = pictures.read(corruption, [self._reader(task) for task in tasks])
         return {task.job: work for task, work in zip(tasks, done, strict=True)}
 
-    def _attack(self, task: Task, earlier: Earlier, tools: Tools, pictures: Pictures) -> Finished:
-        outcomes = outcomes_under(task.threat, pictures.signs(task.threat, self._reader(task)), earlier, tools)
+    def _attack(
+        self, task: Task, earlier: Earlier, tools: Tools, helper: Helper | None, pictures: Pictures
+    ) -> Finished:
+        outcomes = outcomes_under(task.threat, pictures.signs(task.threat, self._reader(task)), earlier, tools, helper)
         return {task.job: Work(dict(zip(pictures.ids, outcomes, strict=True)))}
+
+    def _signs(self, task: Task, load: Callable[[Sequence[int]], Pictures], ids: Sequence[int]) -> Sequence[Sign]:
+        return load(ids).signs(task.threat, self._reader(task))
 
     def _reader(self, task: Task) -> Reader:
         return Reader(self.models[task.model], task.outputs)

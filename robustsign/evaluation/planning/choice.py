@@ -33,7 +33,7 @@ class Choice:
     @property
     def threats(self) -> list[BaseThreat]:
         """Those asked for that have a meaning for the source's signs."""
-        return [threat for threat in self.asked_for if threat.on_frames or not self.source.on_frames]
+        return [threat for threat in self.asked_for if self.source.can_meet(threat)]
 
     def evidence_for(self, requirement: Requirement) -> BaseThreat | None:
         """Return the strongest attack within the named one's budget: of all under `verify`, else of the run's."""
@@ -66,7 +66,7 @@ class Choice:
             for model in models
         }
         found = self.catalogue.descriptions(self.settings, helper, by_model) | {EVERY_THREAT.name: EVERY_THREAT}
-        return found | self.catalogue.descriptions_on_frames(self.settings) if self.source.on_frames else found
+        return found | self.catalogue.descriptions_on_frames(self.settings, helper) if self.source.on_frames else found
 
     def _defended(self, model: Model) -> Model:
         for threat in self.threats:
@@ -94,7 +94,8 @@ def choose(source: SignSource, settings: AttackSettings, users_threats: Sequence
     has_suite = not only_required or EVERY_THREAT.name in names
     if only_required and has_suite:
         settings = settings.model_copy(update={"suite": "audit"})
-    asked_for = catalogue.chosen(Request(settings, dataset=source.dataset)) if has_suite else [CLEAN]
+    request = Request(settings, dataset=source.dataset, on_frames=source.on_frames)
+    asked_for = catalogue.chosen(request) if has_suite else [CLEAN]
     # A drive in a requirement's own units runs in any case, as no flag can ask for it.
     needed = [required[one.key].name for one in requirements if only_required or one.drive]
     asked_for += [catalogue.named(name) for name in needed if name != EVERY_THREAT.name]

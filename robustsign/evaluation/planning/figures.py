@@ -52,7 +52,8 @@ class FigureList:
             default = self.threats[threat.name].default_for(subject.model.name)
             headline = default if default in severities else max(severities)
             is_for_every_threat = self.only_required and threat != CLEAN
-            index = self._add(subject, threat, self.scope, EVERY_THREAT.name if is_for_every_threat else "")
+            scope = Scope() if threat.about.counts_frames else self.scope  # a phantom has no class
+            index = self._add(subject, threat, scope, EVERY_THREAT.name if is_for_every_threat else "")
             is_headline = threat.severity == headline and not threat.about.curve_of
             self.figures[index] = replace(self.figures[index], is_headline=is_headline)
 
@@ -64,7 +65,7 @@ class FigureList:
         outputs = self._outputs(subject, read_as)
         classes = self.class_table.matching(requirement.classes)
         scope = Scope(classes, tuple(requirement.where), read_as if outputs else ())
-        if scope != self.scope:
+        if scope != (Scope() if threat.about.counts_frames else self.scope):
             unaimed = requirement.model_copy(update={"read_as": [], "count": None})
             scope = replace(scope, label=(requirement if outputs else unaimed).subject())
             request = replace(request, order=())  # the report's sticker maps come from the general figures
@@ -121,7 +122,8 @@ class FigureList:
 
     def _sample(self, subject: Subject, threat: BaseThreat, scope: Scope) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the pool, the sample, and the photos that were drawn for it but do not suit the threat."""
-        pool = self.within(scope, subject.order)
+        pool = self.source.pool(subject, threat)
+        pool = pool if threat.about.counts_frames else self.within(scope, pool)
         drawn = self.source.first(pool, threat.sample.size(self.settings))
         if not isinstance(threat, LeavesPhotosOut):
             return pool, drawn, drawn[:0]

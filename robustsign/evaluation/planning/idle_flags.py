@@ -15,9 +15,12 @@ def refuse_idle_flags(
     threats: Mapping[str, Description],
     running: Iterable[str],
     models: Sequence[Model],
+    has_video: bool = True,
 ) -> None:
     """`flags` are the settings that were given as flags or arguments, and `running` names the threats that run."""
     reasons = dict(_of_threats(threats, running)) | dict(_of_sampling(settings)) | dict(_of_models(models))
+    if not has_video:
+        reasons.setdefault("phantom_seconds", "without a video, a phantom is shown in one frame")
     if any(model.is_defended for model in models):
         reasons.pop("sticker_size", None)  # it lays out PatchCleanser's masks
     setting = min(reasons.keys() & flags, default=None)

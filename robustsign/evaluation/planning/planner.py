@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robustsign.attacks.target import Scorer
 from robustsign.config.settings import Settings
 from robustsign.core.errors import InputError
 from robustsign.data.dataset import Dataset
@@ -26,7 +25,8 @@ from robustsign.evaluation.planning.subjects import Selection
 from robustsign.evaluation.sources.choosing import source_for
 from robustsign.evaluation.sources.source import SignSource
 from robustsign.evaluation.subject import Subject
-from robustsign.models.model import Model
+from robustsign.evaluation.trials import Helper
+from robustsign.models.model import Detector, Model
 from robustsign.results.requirements import file_facts
 from robustsign.results.results import Scope
 from robustsign.threats.abilities import HasRemarks
@@ -35,6 +35,7 @@ from robustsign.threats.request import Request, settings_for
 from robustsign.threats.threat import Attack
 
 log = logging.getLogger(__name__)
+_VIDEO_RULE = "majority"
 
 
 def make_plan(
@@ -53,6 +54,9 @@ def make_plan(
     """
     if settings.attack.limit and settings.attack.first:
         raise InputError("--limit draws a sample and --first takes the first images. Give only one of them.")
+    is_rule_assumed = dataset.video is not None and not settings.attack.decision
+    if is_rule_assumed:
+        settings = settings.model_copy(update={"attack": settings.attack.model_copy(update={"decision": _VIDEO_RULE})})
     source = source_for(models, dataset, settings)
     dataset = source.dataset
     warnings = [*dataset.notes, *logged(source.approaches.warnings if source.approaches else [])]
@@ -67,7 +71,7 @@ def make_plan(
     helper_digest = helper.digest if helper else ""
     descriptions = choice.descriptions(models, helper_digest)
     running = [named.name for named in choice.required.values()] + [threat.name for threat in choice.threats]
-    refuse_idle_flags(flags, attack, descriptions, running, models)
+    refuse_idle_flags(flags, attack, descriptions, running, models, has_video=dataset.video is not None)
 
     # The models
     matches = [(model, matching.match(model, dataset)) for model in models]
@@ -88,7 +92,8 @@ def make_plan(
     listed = FigureList(source, attack, descriptions, class_table, scope, properties, only_required)
     requests = {subject: _request(choice, listed, subject, helper_digest) for subject in subjects}
     for subject, request in requests.items():
-        listed.add_suite(subject, choice.catalogue.planned(request) if choice.has_suite else [CLEAN])
+        of_suite = choice.catalogue.planned(request) if choice.has_suite else [CLEAN]
+        listed.add_suite(subject, list(filter(source.can_meet, of_suite)))
     required = _add_requirements(choice, listed, requests, judged_models, settings.attack.suite)
     warnings += logged(list(dict.fromkeys(listed.warnings)))
     for subject, request in requests.items():
@@ -101,11 +106,15 @@ def make_plan(
         warnings += logged([f"Only these classes were tested: {selection.class_names(scope.classes)}."])
     notes, weaknesses = _remarks(listed.figures, requests)
     notes += source.notes(subjects)
+    if is_rule_assumed:
+        notes.append(f"Each approach is decided by the rule {_VIDEO_RULE}. Give the system's own with --decision.")
     for note in notes:
         log.info("%s", note)
     warnings += logged(weaknesses)
 
     borrowed = Subject(helper, matching.match(helper, dataset).outputs, np.empty(0, int)) if helper else None
+    if isinstance(helper, Detector) and not source.on_frames:
+        raise InputError(f"--surrogate {helper.name} is a detector, so it cannot stand in for a classifier.")
     return Plan(
         settings=settings.model_copy(update={"attack": attack}),
         source=source,
@@ -133,7 +142,7 @@ def make_plan(
 def _request(choice: Choice, listed: FigureList, subject: Subject, helper_digest: str) -> Request:
     dataset = choice.source.dataset
     if choice.source.on_frames:
-        return Request(choice.settings, dataset=dataset, on_frames=True)
+        return Request(choice.settings, dataset=dataset, helper=helper_digest, on_frames=True)
     model = subject.model
     is_attacked = any(isinstance(threat, Attack) for threat in choice.threats)
     needs_stand_in = is_attacked and not model.is_ours and transfer.is_needed(subject, dataset)
@@ -180,7 +189,7 @@ def _remarks(figures: Sequence[PlannedFigure], requests: Mapping[Subject, Reques
     return list(dict.fromkeys(notes)), list(dict.fromkeys(warnings))
 
 
-def _helper_for(source: SignSource, borrowed: Subject | None, subject: Subject) -> Scorer:
+def _helper_for(source: SignSource, borrowed: Subject | None, subject: Subject) -> Helper:
     if borrowed:
         return transfer.borrow(borrowed, subject)
-    return transfer.imitate(subject, source.dataset, source.seed)
+    return transfer.imitate(subject, source)

@@ -26,15 +26,14 @@ def source_for(models: Sequence[Model], dataset: Dataset, settings: Settings) ->
             f"Detectors get frames and classifiers get crops, so test {some(classifiers)} in a run of its own. "
             "To have a classifier read what a detector finds, pass it as --classifier."
         )
-    if settings.attack.surrogate:
-        raise InputError("--surrogate is for classifiers. Leave it out for a detector.")
     if dataset.has_boxes and not dataset.crop:
         skip_bad = settings.data.skip_bad or bool(dataset.bad_files)
         dataset = open_dataset(dataset.source, "roi", skip_bad, annotations=dataset.annotations)
     if dataset.ignored:  # they change a detector's figures, and not what a classifier learns or is tested on
         boxes = [(Path(path).name, repr(ignored)) for path, ignored in sorted(dataset.ignored.items())]
         dataset = replace(dataset, digest=storage.digest([dataset.digest, boxes]))
-    return FrameSource(LabelledFrames(dataset, settings.data.skip_bad), _approaches(dataset, settings), settings.seed)
+    frames = LabelledFrames(dataset, settings.data.skip_bad)
+    return FrameSource(frames, _approaches(dataset, settings), settings.seed, settings.attack)
 
 
 def _approaches(dataset: Dataset, settings: Settings) -> Approaches | None:

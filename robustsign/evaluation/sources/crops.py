@@ -17,6 +17,7 @@ from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.sign import Crop
 from robustsign.attacks.target import Target, decide, is_near_tie, scores_of_all, split_stages
 from robustsign.attacks.trial import Trial
+from robustsign.core.errors import InputError
 from robustsign.data.surroundings import surroundings
 from robustsign.evaluation.sources.pictures import Pictures, Reader, Work
 from robustsign.evaluation.sources.source import SignSource
@@ -144,6 +145,11 @@ class CropSource(SignSource):
             boxes=np.array([model.framing.box(box, size, model.size) for box, size in zip(boxes, sizes, strict=True)]),
             photos=photos,
         )
+
+    def warnings(self, threats: Sequence[BaseThreat]) -> list[str]:
+        if unsuited := [threat.name for threat in threats if not self.can_meet(threat)]:
+            raise InputError(f"{unsuited[0]} is for detectors. A classifier takes whatever it is given for a sign.")
+        return []
 
     def usual_batch_length(self, subject: Subject, threat: BaseThreat) -> int:
         length = min(_LONGEST_BATCH, int(threat.sample.batch) // prod(subject.model.size))

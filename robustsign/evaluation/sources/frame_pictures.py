@@ -13,10 +13,12 @@ from robustsign.attacks.batch import Batch
 from robustsign.attacks.condition import Condition
 from robustsign.attacks.detectors.boxes import LEAST_OVERLAP, Detections, LabelledBoxes, whole_pixels
 from robustsign.attacks.detectors.detector import Size, rescaled, resized
+from robustsign.attacks.detectors.scene import Scene
 from robustsign.attacks.detectors.sign import SignInFrame
 from robustsign.attacks.legibility import CleanSigns
 from robustsign.attacks.photos import Box, SignPhoto
 from robustsign.attacks.pixels import to_bytes, to_floats
+from robustsign.attacks.sign import Sign
 from robustsign.attacks.trial import Trial
 from robustsign.evaluation.sources.ignored import not_ignored
 from robustsign.evaluation.sources.pictures import FrameRecord, Pictures, Reader, Work
@@ -38,6 +40,7 @@ class Frame:
     are_placed: bool
     coarsest_size: tuple[int, int]  # as the camera took it or as the network takes it, whichever is smaller
     ignored: np.ndarray  # as `ignored_in` gives them
+    sign_side: int  # of a usual sign in such frames
     approach_ids: Sequence[int] = ()  # under a decision rule: of its signs
     drive_id: int | None = None  # under a decision rule: shared by all frames that approaches link
     photo: SignPhoto | None = None  # for a threat that needs it. The frame then stands for one of its signs
@@ -49,6 +52,12 @@ class Frame:
 
     def image(self, device: torch.device) -> Tensor:
         return to_floats(self.pixels[None], device)
+
+    def scene(self, reader: Reader, unit: int, seed: int) -> Scene:
+        image = self.image(reader.model.device)
+        ignored = image.new_tensor(self.ignored[:, :4])
+        detector = reader.model.as_detector().pipeline
+        return Scene(detector, image, self.labelled(reader), ignored, self.sign_side, unit, seed)
 
     def under(self, corruption: Corruption, seed: int, image: Tensor) -> tuple[Tensor, Tensor]:
         """Return an image of this frame as the corruption leaves it, and its boxes: the signs', then the ignored."""
@@ -120,7 +129,9 @@ class FramePictures(Pictures):
                     _add_frame(work, frame, boxes, detections, reader, ratings)
         return done
 
-    def signs(self, threat: BaseThreat, reader: Reader) -> list[SignInFrame]:
+    def signs(self, threat: BaseThreat, reader: Reader) -> Sequence[Sign]:
+        if threat.about.counts_frames:
+            return [frame.scene(reader, unit, self.seed) for unit, frame in zip(self.ids, self.frames, strict=True)]
         detector = reader.model.as_detector().pipeline
         signs = []
         for sign_id, frame in zip(self.ids, self.frames, strict=True):

@@ -1,28 +1,31 @@
 """Signs as a detector gets them: in whole frames, beside frames that have none."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
 from robustsign.attacks.detectors.detector import rescaled
 from robustsign.attacks.photos import SignPhoto
+from robustsign.config.attack import AttackSettings
 from robustsign.config.model import MAX_FRAME_SIDE
 from robustsign.core import storage
 from robustsign.core.errors import InputError, some
 from robustsign.data.approaches import Approaches
 from robustsign.data.labelled_frames import LabelledFrame, LabelledFrames
 from robustsign.data.loading import with_paths_as_named
-from robustsign.evaluation.sources.frame_pictures import Frame, FramePictures, fitted_frame, imagined_in
+from robustsign.evaluation.sources.frame_counts import frame_counts
+from robustsign.evaluation.sources.frame_pictures import Frame, FramePictures, fitted_frame
 from robustsign.evaluation.sources.ignored import ignored_in
 from robustsign.evaluation.sources.pictures import FrameRecord
-from robustsign.evaluation.sources.precision import average_precision
 from robustsign.evaluation.sources.source import SignSource
 from robustsign.evaluation.subject import Subject
 from robustsign.results.false_alarms import FrameCounts
+from robustsign.results.results import MISSED
 from robustsign.threats.corruptions import CLEAN
 from robustsign.threats.threat import BaseThreat, Corruption
 
@@ -32,12 +35,22 @@ _FRAMES_PER_BATCH = 4  # under a corruption. An attack takes so long that each s
 class FrameSource(SignSource):
     on_frames = True
 
-    def __init__(self, frames: LabelledFrames, approaches: Approaches | None, seed: int) -> None:
+    def __init__(
+        self, frames: LabelledFrames, approaches: Approaches | None, seed: int, settings: AttackSettings
+    ) -> None:
         super().__init__(frames.dataset, approaches, seed)
         self.frames = frames
+        self.rule = settings.decision
+        self.showings = frames.showings(settings.phantom_seconds)
+        stretches = self.showings.frames
+        order = range(len(stretches)) if settings.first else np.random.default_rng(seed).permutation(len(stretches))
+        self._scenes = np.concatenate([stretches[number] for number in order])
 
     def load(self, subject: Subject, units: Sequence[int], *threats: BaseThreat) -> FramePictures:
-        wanted = [self.frames.of_sign.get(unit) or self.frames.by_number[unit] for unit in units]
+        if any(threat.about.counts_frames for threat in threats):
+            scenes = [self._loaded(subject, self.frames.of_scene(unit), with_photo=False) for unit in units]
+            return FramePictures(units, scenes, self.seed)
+        wanted = list(map(self.frames.of_unit, units))
         with_photos = any(threat.inputs.photos for threat in threats)
         if with_photos:  # each sign is at its own distance, and so gets a frame to itself
             wanted = [replace(frame, number=unit, signs=(unit,)) for unit, frame in zip(units, wanted, strict=True)]
@@ -59,40 +72,36 @@ class FrameSource(SignSource):
         """Return the frames that a corruption meets: those of the signs, and their share of the others."""
         return self.frames.sampled(signs, subject.order, self.seed)
 
-    def counts(self, subject: Subject, signs: np.ndarray, records: Mapping[int, FrameRecord]) -> FrameCounts | None:
+    def counts(
+        self, subject: Subject, signs: np.ndarray, record_of: Callable[[int], FrameRecord]
+    ) -> FrameCounts | None:
         """Return the false alarms and the average precision of a figure. Both need labelled boxes."""
         if not self.frames.are_placed:
             return None
-        frames = self.sampled(subject, signs)
-        groups_of_signs = self.dataset.groups_or_singles()
-        false_alarms = []
-        imagined = []
-        groups = []
-        labelled = []
-        found = []
-        ignored = []
-        for position, frame in enumerate(frames):
-            record = records[frame.number]
-            outputs = subject.outputs[self.dataset.labels[list(frame.signs)]]
-            false_alarms.append(len(record["false_alarms"]))
-            imagined.append(len(imagined_in(record)))
-            groups.append(int(groups_of_signs[frame.signs[0]]) if frame.signs else -1 - position)
-            labelled.append(np.column_stack([np.reshape(record["signs"], (-1, 4)), outputs]))
-            found.append(np.reshape(record["boxes"], (-1, 6)))
-            ignored.append(np.reshape(record.get("ignored", []), (-1, 6)))
-        precision = average_precision(labelled, found, ignored)
-        return FrameCounts(false_alarms, groups, precision, [frame.number for frame in frames], imagined)
+        return frame_counts(self.frames, self.sampled(subject, signs), record_of, subject.outputs, self.rule)
+
+    def pool(self, subject: Subject, threat: BaseThreat) -> np.ndarray:
+        return self._scenes if threat.about.counts_frames else subject.order
+
+    def grouping(self, units: np.ndarray) -> Approaches | None:
+        return self.showings if len(units) and units[0] >= len(self.dataset) else self.approaches
+
+    def listed(self, units: np.ndarray) -> pd.DataFrame:
+        is_sign = units < len(self.dataset)
+        frames = list(map(self.frames.of_scene, units[~is_sign].tolist()))
+        columns = {"file": [frame.name for frame in frames], "label": MISSED, "group": self.frames.groups(frames)}
+        signs = super().listed(units[is_sign])
+        return pd.concat([signs, pd.DataFrame(columns, units[~is_sign])]) if frames else signs
+
+    def can_meet(self, threat: BaseThreat) -> bool:
+        return super().can_meet(threat) and (self.frames.are_placed or not threat.about.counts_frames)
 
     def warnings(self, threats: Sequence[BaseThreat]) -> list[str]:
-        """Raise where a detector could face none of the threats that were asked for."""
-        found = []
-        unsuited = list(dict.fromkeys(threat.name for threat in threats if not threat.on_frames))
-        if unsuited and {threat.name for threat in threats} == {CLEAN.name, *unsuited}:
-            raise InputError(
-                f"These threats do not suit a detector: {some(unsuited, 10)}. docs/detectors.md lists those that do."
-            )
-        if unsuited:
-            found.append(f"These threats do not suit a detector, and are untested: {some(unsuited, 10)}.")
+        unmet = {threat.name: threat.why_not_on_frames for threat in threats if not self.can_meet(threat)}
+        reasons = "; ".join(f"{name}, as {reason}" for name, reason in unmet.items())
+        if unmet and {threat.name for threat in threats} == {CLEAN.name, *unmet}:
+            raise InputError(f"These threats do not suit a detector here: {reasons}.")
+        found = [f"These threats do not suit a detector here, and are untested: {reasons}."] if unmet else []
         users = [threat.name for threat in threats if isinstance(threat, Corruption) and threat.author]
         if users:
             found.append(
@@ -126,6 +135,12 @@ class FrameSource(SignSource):
     def identity(self) -> list[object]:
         return [storage.digest([frame.number for frame in self.frames.empty])]
 
+    @cached_property
+    def _usual_side(self) -> float:
+        """The median sign's shorter side, in the camera's pixels."""
+        boxes = self.dataset.sign_boxes(self.dataset.indices("test"))
+        return float(np.median((boxes[:, 2:] - boxes[:, :2]).min(1)))
+
     def _loaded(self, subject: Subject, labelled: LabelledFrame, with_photo: bool) -> Frame:
         detector = subject.model.as_detector().pipeline
         photo = self.frames.pixels(labelled)
@@ -148,12 +163,13 @@ class FrameSource(SignSource):
             are_placed=self.frames.are_placed,
             coarsest_size=min(size, detector.scaled_size(size), key=max),
             ignored=ignored,
+            sign_side=max(1, int(self._usual_side * min(np.divide(pixels.shape[:2], size)))),
         )
         if with_photo:  # the frame then stands for one sign, and counts no false alarms
             fit = partial(fitted_frame, (pixels.shape[0], pixels.shape[1]), detector.resize)
             of_sign = SignPhoto(photo, tuple(boxes[0].tolist()), fit, self.seed, labelled.signs[0], is_frame=True)
             frame = replace(frame, photo=of_sign, ignored=ignored[:0])
-        if not (self.approaches and labelled.signs):
+        if not (self.approaches and labelled.number in self.frames.of_sign):
             return frame
         drive_id = self.frames.drives(self.approaches)[labelled.signs[0]]
         return replace(frame, approach_ids=self.approaches.first_frames(labelled.signs), drive_id=drive_id)

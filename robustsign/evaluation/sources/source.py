@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 
 from robustsign.data.approaches import Approaches
 from robustsign.data.dataset import Dataset
@@ -42,7 +43,11 @@ class SignSource(ABC):
         """Return the units of work that give these signs' outcomes, in the order of the data."""
         return np.sort(signs)
 
+    def can_meet(self, threat: BaseThreat) -> bool:
+        return threat.suits(self.on_frames)
+
     def warnings(self, threats: Sequence[BaseThreat]) -> list[str]:
+        """Say which of these threats cannot be met. Raise where none can."""
         return []
 
     def notes(self, subjects: Sequence[Subject]) -> list[str]:
@@ -56,6 +61,22 @@ class SignSource(ABC):
         """Return what the results depend on, beyond the dataset's digest."""
         return []
 
+    def pool(self, subject: Subject, threat: BaseThreat) -> np.ndarray:
+        """Return what this threat's samples draw from, in their order."""
+        return subject.order
+
+    def grouping(self, units: np.ndarray) -> Approaches | None:
+        """Return the approaches that these units form, if they form any."""
+        return self.approaches
+
+    def listed(self, units: np.ndarray) -> pd.DataFrame:
+        """Return the file, the label and the group of each unit."""
+        dataset = self.dataset
+        files = [dataset.files[unit] for unit in units]
+        return pd.DataFrame(
+            {"file": files, "label": dataset.labels[units], "group": dataset.groups_or_singles()[units]}, units
+        )
+
     def in_order(self, signs: np.ndarray, is_shuffled: bool) -> np.ndarray:
         """Return the order in which samples draw these signs: stratified by class, or else as they come."""
         if self.approaches:
@@ -64,11 +85,13 @@ class SignSource(ABC):
 
     def count(self, signs: np.ndarray) -> int:
         """Return the size of this sample: its signs, or its approaches."""
-        return len(self.approaches.split(signs) if self.approaches else signs)
+        approaches = self.grouping(signs)
+        return len(approaches.split(signs) if approaches else signs)
 
     def first(self, signs: np.ndarray, count: int | None) -> np.ndarray:
         """Return a sample of this size from the beginning. None takes all."""
-        return self.approaches.first(signs, count) if self.approaches else signs[:count]
+        approaches = self.grouping(signs)
+        return approaches.first(signs, count) if approaches else signs[:count]
 
     def completed(self, chosen: np.ndarray, signs: np.ndarray) -> np.ndarray:
         """Return the chosen ones among these signs, with the rest of their approaches."""
@@ -83,8 +106,8 @@ class SignSource(ABC):
     ) -> Iterator[np.ndarray]:
         """Cut units into those that are worked on together. `length` is the user's batch size."""
         if threat.sample.batch == "approach":
-            assert self.approaches
-            yield from self.approaches.frames_with(units)
+            approaches = self.grouping(units)
+            yield from approaches.frames_with(units) if approaches else ()
         elif threat.sample.batch == "class":
             labels = self.dataset.labels[units]
             yield from (units[labels == label] for label in np.unique(labels))

@@ -10,7 +10,7 @@ _EXPLANATION = (
     "A sign's answer is the best box that covers it (an intersection over union of 0.5 or more). It is misread if that "
     "box has another class, and missed if there is none. A box on no labelled sign is an imagined sign, on frames "
     "without signs too. False alarms are those, the misreadings and any second box on a sign. AP50 is the average "
-    "precision over all thresholds. An attack stops at a sign's first failure, and does not try for imagined signs."
+    "precision over all thresholds. An attack stops at a sign's first failure. Only phantoms try for imagined signs."
 )
 
 
@@ -36,10 +36,14 @@ def content(report: Report) -> dict[str, object]:
 
 def _row(report: Report, figure: AccuracyFigure) -> DetectionRow:
     wrong = figure.predicted[~figure.correct]
+    title = report.title(figure.condition, figure.severity)
+    if not figure.is_of_signs:
+        imagining = f"in {len(wrong):,} of {len(figure.images):,} frames"
+        return DetectionRow(title, report.cell(figure), 0, 0, imagining, "not measured", "not measured")
     frames = figure.frames
     imagined = frames.only_imagined() if frames else None
     return DetectionRow(
-        report.title(figure.condition, figure.severity),
+        title,
         report.cell(figure),
         int((wrong != MISSED).sum()),
         int((wrong == MISSED).sum()),

@@ -50,12 +50,17 @@ def _is_measured(report: Report, example: Example) -> bool:
 
 def _failure(report: Report, example: Example) -> FailingFrame:
     results, frame = report.results, example["frame"]
+    note = _with_model(report, report.title(example["condition"], example["severity"]), example["model"])
+    photo = results.images.file[example["image"]]
+    if "phantom" in example:
+        picture = _picture(report, example["file"], frame, example["phantom"]["box"])
+        return FailingFrame(picture, f"Imagined: {results.class_name(example['predicted'])}", note, photo)
     answer = "missed" if example["predicted"] == MISSED else f"read as {results.class_name(example['predicted'])}"
     return FailingFrame(
         _picture(report, example["file"], frame, frame["boxes"][example["sign"]]),
         f"{results.class_name(example['label'])} {answer}",
-        _with_model(report, report.title(example["condition"], example["severity"]), example["model"]),
-        results.images.file[example["image"]],
+        note,
+        photo,
     )
 
 

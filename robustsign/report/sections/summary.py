@@ -32,6 +32,7 @@ class Weakness(NamedTuple):
 def content(report: Report) -> dict[str, object]:
     models = report.results.models
     faced = [figure for model in models for figure in report.threats_to(model)]
+    faced += [figure for figure in report.main_figures if not figure.is_of_signs]
     # After `verify`, a threat may have met only the images that a requirement names.
     faced += [
         figure

@@ -14,7 +14,7 @@ _NEVER_TESTED = (
     "Attacks on the training data or the software.",
 )
 _NOT_FOR_CLASSIFIERS = "Failures to find the sign in the scene, and signs of other classes."
-_NOT_FOR_DETECTORS = "Attacks that make a detector see a sign where there is none."
+_NOT_FOR_DETECTORS = "Whatever the system does with a sign beyond detecting it, such as checking it against a map."
 
 
 def content(report: Report) -> dict[str, object]:
@@ -55,6 +55,7 @@ def _left_out(report: Report) -> Iterator[str]:
         if lacking := [report.title(e["condition"]) for e in results.info["not_measured"] if e["model"] == model]:
             yield f"For {model}, which gives no gradients: {'; '.join(lacking)}."
     offered = [t for t in results.threats.values() if not (t.curve_of or t.control_of or t.name == EVERY_THREAT.name)]
+    offered = [threat for threat in offered if results.of_detectors or not threat.counts_frames]
     absent, ran = [t for t in offered if t.name not in report.headline], {f.condition for f in results.figures}
     if partly := [threat.title for threat in absent if threat.name in ran]:
         yield f"Beyond the images that a requirement names: {'; '.join(partly)}."

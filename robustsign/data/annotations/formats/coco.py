@@ -14,16 +14,34 @@ from robustsign.data.reading.listing import TRACK_COLUMNS, ListingEntry
 from robustsign.data.reading.locating import locate
 from robustsign.data.reading.source import Source
 
-_KEYS_KEPT = {*TRACK_COLUMNS, "video_id", "frame_id", "frame_index", "score"}
+_KEYS_KEPT = {*TRACK_COLUMNS, "video_id", "frame", "frame_id", "frame_index", "score"}
 _FLAGS = {"0": False, "0.0": False, "false": False, "none": False, "1": True, "1.0": True, "true": True}
 
 
-def _recognises(file: AnnotationFile, source: Source) -> bool:
+def _recognises(file: AnnotationFile, source: Source | None = None) -> bool:
     content = file.json if isinstance(file.json, dict) else {}
     return sum(isinstance(content.get(key), list) for key in ("images", "annotations", "categories")) > 1
 
 
 def _read(file: AnnotationFile, source: Source) -> Annotations:
+    found = _as_written(file)
+    found.put_in_split(split_in_name(file.path))
+    found.notes += locate(file.path, found.entries, source.home)
+    return found
+
+
+def _read_tracks(file: AnnotationFile) -> Annotations | None:
+    if not _recognises(file):
+        return None
+    for image in file.json["images"]:
+        image.setdefault("file_name", "")  # a frame's number may stand in its place
+    found = _as_written(file)
+    for frame, image in zip(found.frames, _by_id(file, file.json["images"], "images").values(), strict=True):
+        frame.columns = {name_key(key): str(value) for key, value in image.items() if _is_kept(key)}
+    return found
+
+
+def _as_written(file: AnnotationFile) -> Annotations:
     """Read the file. globox's reader of whole files knows no crowds, attributes or byte-order marks."""
     images = _by_id(file, file.json["images"], "images")
     categories = _by_id(file, file.json["categories"], "categories")
@@ -35,8 +53,6 @@ def _read(file: AnnotationFile, source: Source) -> Annotations:
             entry = _entry(file, annotation, image, _with_id(categories, annotation["category_id"], "category"))
             entry.is_crowd = _flag(annotation, "iscrowd")
             (found.ignored if entry.is_crowd or _flag(annotation, "ignore") else found.signs).append(entry)
-    found.put_in_split(split_in_name(file.path))
-    found.notes += locate(file.path, found.entries, source.home)
     return found
 
 
@@ -83,4 +99,4 @@ def _is_kept(key: str) -> bool:
     return name_key(key) in _KEYS_KEPT
 
 
-FORMAT = Format("COCO boxes", (".json",), _recognises, _read, lists_every_frame=True)
+FORMAT = Format("COCO boxes", (".json",), _recognises, _read, lists_every_frame=True, read_tracks=_read_tracks)

@@ -17,10 +17,11 @@ from robustsign.data.reading.locating import locate
 from robustsign.data.reading.source import Source
 
 _SHAPES_WITH_AREA = ("box", "polygon", "ellipse", "mask")
+_MOST_FRAMES = 10**7
 _FRAME_NAME = re.compile(r"frame_(\d{6})", re.I)
 
 
-def _recognises(file: AnnotationFile, source: Source) -> bool:
+def _recognises(file: AnnotationFile, source: Source | None = None) -> bool:
     return file.xml.tag == "annotations" and any(node.tag in ("version", "image", "track") for node in file.xml)
 
 
@@ -43,6 +44,37 @@ def _read(file: AnnotationFile, source: Source) -> Annotations:
     return found
 
 
+def _read_tracks(file: AnnotationFile) -> Annotations | None:
+    if not _recognises(file):
+        return None
+    found = Annotations(file.path)
+    for image in file.xml.findall("image"):
+        with file.reading(f"the image {image.get('name')}"):
+            _add_image(found, image)
+    if tracks := file.xml.findall("track"):
+        _refuse_several_tasks(file, tracks)
+        last = file.xml.findtext("meta/*/stop_frame")
+        step = int((file.xml.findtext("meta/*/frame_filter") or "").removeprefix("step=") or 1)
+        described = range(int(file.xml.findtext("meta/*/start_frame") or 0), int(last or _last_frame(tracks)) + 1, step)
+        if len(described) > _MOST_FRAMES:
+            raise ValueError(f"it describes over {_MOST_FRAMES:,} frames")
+        frames = {number: f"frame_{number:06}" for number in described}
+        found.frames += [ListingEntry(name, "") for name in frames.values() if last]
+        for track in tracks:
+            with file.reading(f"the track {track.get('id')}"):
+                _add_track(found, track, frames, file.xml)
+    return found
+
+
+def _last_frame(tracks: list[Element]) -> int:
+    return max((int(shape.get("frame", 0)) for track in tracks for shape in track), default=0)
+
+
+def _refuse_several_tasks(file: AnnotationFile, tracks: list[Element]) -> None:
+    if len({track.get("task_id") for track in tracks}) > 1:
+        raise InputError(f"{file.path} holds the tracks of several tasks, whose frames it does not name. Export each.")
+
+
 def _add_image(found: Annotations, image: Element) -> None:
     photo = image.attrib["name"]
     subset = image.get("subset", "")
@@ -62,15 +94,14 @@ def _add_image(found: Annotations, image: Element) -> None:
 
 def _frames_of_video(file: AnnotationFile, tracks: list[Element], home: Source) -> dict[int, str]:
     """Return the photo of each frame number, in order. The file names none, but CVAT always calls them alike."""
-    if len({track.get("task_id") for track in tracks}) > 1:
-        raise InputError(f"{file.path} holds the tracks of several tasks, whose frames it does not name. Export each.")
+    _refuse_several_tasks(file, tracks)
     numbers = sorted({int(shape.attrib["frame"]) for track in tracks for shape in track if "frame" in shape.attrib})
     photos = (home.index.described_by(file.path, f"frame_{number:06}") for number in numbers)
     one = next(filter(None, photos), None)
     if one is None:
         raise InputError(
             f"{file.path} holds tracks in a video, and their frames, such as frame_000000.png, were not found. "
-            "Export it from CVAT with its images."
+            "Give --data the video and --annotations this file, or export it from CVAT with its images."
         )
     first = int(file.xml.findtext("meta/*/start_frame") or 0)
     last = float(file.xml.findtext("meta/*/stop_frame") or "inf")
@@ -121,4 +152,4 @@ def _values(shape: Element) -> dict[str, str]:
     return values | {attribute.attrib["name"]: attribute.text or "" for attribute in shape.findall("attribute")}
 
 
-FORMAT = Format("CVAT boxes", (".xml",), _recognises, _read, lists_every_frame=True)
+FORMAT = Format("CVAT boxes", (".xml",), _recognises, _read, lists_every_frame=True, read_tracks=_read_tracks)

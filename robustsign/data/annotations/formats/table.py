@@ -7,7 +7,7 @@ from robustsign.core.errors import InputError
 from robustsign.data.annotations.file import AnnotationFile
 from robustsign.data.annotations.format import Annotations, Format
 from robustsign.data.reading import class_folders
-from robustsign.data.reading.label_tables import is_label_table, mend_swapped_axes, read_table
+from robustsign.data.reading.label_tables import is_label_table, is_table_of_tracks, mend_swapped_axes, read_table
 from robustsign.data.reading.listing import Listing, ListingEntry
 from robustsign.data.reading.locating import locate, split_by_place
 from robustsign.data.reading.source import Source
@@ -22,6 +22,13 @@ def _read(file: AnnotationFile, source: Source) -> Annotations:
     found.notes += locate(file.path, found.entries, source)
     split_by_place(file.path, found.entries, source)
     return found
+
+
+def _read_tracks(file: AnnotationFile) -> Annotations | None:
+    if not is_table_of_tracks(file.rows):
+        return None
+    signs, _ = read_table(file.path, file.rows, of_video=True)  # a frame without a row has no sign
+    return Annotations(file.path, signs)
 
 
 def _listing(files: Sequence[Annotations], source: Source) -> Listing:
@@ -44,4 +51,12 @@ def _listing(files: Sequence[Annotations], source: Source) -> Listing:
     return found
 
 
-FORMAT = Format("CSV labels", (".csv", ".tsv", ".txt"), _recognises, _read, is_general=True, listing=_listing)
+FORMAT = Format(
+    "CSV labels",
+    (".csv", ".tsv", ".txt"),
+    _recognises,
+    _read,
+    is_general=True,
+    listing=_listing,
+    read_tracks=_read_tracks,
+)

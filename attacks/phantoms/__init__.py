@@ -1,0 +1,1 @@
+"""Things that are no valid sign, and that a detector may take for one."""

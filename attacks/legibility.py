@@ -61,6 +61,20 @@ class CleanSigns:
         return ((products + blank) / ((clean + blank) * (shown + blank)).sqrt()).amax((1, 2))
 
 
+def is_legible_in_frame(clean: Tensor, box: Tensor, shown: Tensor, shown_box: Tensor) -> Tensor:
+    """Return a mask of one. Only the sign's surroundings are filtered, as the rest of a frame has no weight."""
+    return CleanSigns(*_around(clean, box)).are_legible(*_around(shown, shown_box))
+
+
+def _around(frame: Tensor, box: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the part of a frame that the filters reach, and the box in it."""
+    reach = 0.5 * (box[2:] - box[:2]) + 2
+    left, top = (box[:2] - reach).clamp(min=0).minimum(box.new_tensor(frame.shape[:1:-1]) - 1).long().tolist()
+    right, bottom = (box[2:] + reach).ceil().long().tolist()
+    part = frame[..., top : max(bottom, top + 1), left : max(right, left + 1)]
+    return part, (box - box.new_tensor([left, top, left, top]))[None]
+
+
 class BandPass:
     """Takes one band of detail from pictures of this size, within these boxes."""
 

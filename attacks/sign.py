@@ -14,7 +14,7 @@ from robustsign.attacks.batch import Batch, joined
 from robustsign.attacks.budgets import Budget
 from robustsign.attacks.condition import Condition
 from robustsign.attacks.goals import Goal
-from robustsign.attacks.legibility import CleanSigns
+from robustsign.attacks.legibility import CleanSigns, is_legible_in_frame
 from robustsign.attacks.target import Target
 from robustsign.attacks.trial import Trial
 
@@ -117,6 +117,9 @@ def trial_of(signs: Sequence[Sign], budget: Budget, goal: Goal) -> Trial:
 
 def legibility_of(signs: Sequence[Sign], clean: Tensor, images: Tensor) -> Tensor:
     """Return whether signs that share a target can be read with these images in place of their clean ones."""
+    if signs[0].is_in_frame:
+        (sign,) = signs
+        return is_legible_in_frame(sign.pasted(clean), sign.box, sign.shown(images), sign.shown_box)
     boxes = torch.stack([sign.box for sign in signs])
     shown_boxes = torch.stack([sign.shown_box for sign in signs])
     return CleanSigns(signs[0].pasted(clean), boxes).are_legible(signs[0].shown(images), shown_boxes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from math import inf
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,7 @@ class Target:
     faithful: bool = True  # whether the surrogates always answer as the judge does
     traceable: Scorer | None = None  # the judge as torch operations that can be traced, for the fast sticker search
     graded: Scorer | None = None  # the judge's answers by scores that change gradually, where its own move in steps
+    slack: float = inf  # of surrogates that are not faithful: a margin of theirs above which the judge is not fooled
 
 
 class TwoStage(nn.Module):

@@ -34,7 +34,15 @@ class Trial:
     All that a search can read is a copy, so that proposals are held to images that stay clean.
     """
 
-    def __init__(self, target: Target, batch: Batch, budget: Budget, goal: Goal = ANY_WRONG) -> None:
+    def __init__(
+        self,
+        target: Target,
+        batch: Batch,
+        budget: Budget,
+        goal: Goal = ANY_WRONG,
+        clean_scores: tuple[Tensor, Tensor] | None = None,
+    ) -> None:
+        """`clean_scores` are those of two passes of the clean images, where an earlier trial has made them."""
         self._target = target
         self._clean = batch
         self._budget = budget
@@ -42,8 +50,9 @@ class Trial:
         self._untried: Tensor | None = None
         self.batch = _copy_of(batch)
         with torch.no_grad():
-            scores = target.judge(batch.images)
-            self.random = not torch.allclose(scores, target.judge(batch.images), 1e-4, 1e-6, equal_nan=True)
+            scores, again = clean_scores or (target.judge(batch.images), target.judge(batch.images))
+        self._clean_scores = scores
+        self.random = not torch.allclose(scores, again, 1e-4, 1e-6, equal_nan=True)
         self.classes = scores.shape[1]
         answers = decide(scores)
         self._standing = ~goal.is_met(answers, batch.labels)

@@ -5,6 +5,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import onnxruntime
+import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor
@@ -12,11 +14,13 @@ from torchvision.ops import box_iou
 
 import robustsign
 from benchmarks.common import NO_DATA, Row, Setup, benchmark
-from benchmarks.scaling import measured
+from benchmarks.scaling import NO_RELEASE, measured, release_checkout
+from robustsign.attacks.corruptions.tables import NAMES
 from robustsign.attacks.detectors.detector import DetectorPipeline, rescaled
 from robustsign.attacks.pixels import round_to_8_bits, to_floats
 
 _DETECTOR, _FRAMES = "detectors/signs-43-v5.onnx", "GTSDB"
+_STICKERED = 24  # signs, as in the quick profile
 _HIDE = '[[requirement]]\ncondition = "linf_worst"\nseverity = {}\ncount = "missed"\nat_most = 0.5'
 
 
@@ -63,15 +67,41 @@ def hiding_attack(setup: Setup) -> Iterator[Row]:
         yield hiding(setup, setup.real_data, levels, 12) if setup.real_data else Row("Hiding signs", NO_DATA)
 
 
-@benchmark("detector", on_request=True)
-def whole_suite(setup: Setup) -> Iterator[Row]:
-    if not setup.real_data:
-        yield Row("`--suite all` on a detector", NO_DATA)
+@benchmark("detector_release", on_request=True)
+def suite_against_a_release(setup: Setup) -> Iterator[Row]:
+    """The threats that `--suite all` had before phantoms, and the same by the checkout that ROBUSTSIGN_RELEASE names."""
+    release = release_checkout()
+    if not (setup.real_data and release):
+        yield Row("`--suite all` on a detector", NO_DATA if release else NO_RELEASE)
         return
-    with TemporaryDirectory() as run:
-        flags = "--model", setup.real_data / _DETECTOR, "--data", setup.real_data / _FRAMES, "--run", run
-        seconds, peak = measured("attack", *flags, "--suite", "all", "--profile", "quick", "--device", setup.device)
-    yield Row("`--suite all` on 100 frames", f"{peak:.2f} GB; targets 900 s, 3 GB", ours=seconds)
+    flags: tuple[object, ...] = "attack", "--model", setup.real_data / _DETECTOR, "--data", setup.real_data / _FRAMES
+    threats = ",".join([*NAMES, "pgd_linf", "linf_worst", "sticker", "sticker_optimized"])
+    flags += "--only", threats, "--device", setup.device
+    with TemporaryDirectory() as folder:
+        ours, peak = measured(*flags, "--run", Path(folder, "new"), checkout=Path(__file__).parents[1])
+        theirs, _ = measured(*flags, "--run", Path(folder, "old"), checkout=release)
+        new, old = (pd.read_csv(Path(folder, run, "results.csv"), index_col="condition") for run in ("new", "old"))
+    standing = [table.correct["sticker_optimized"] for table in (new, old)]
+    outcome = f"{peak:.2f} GB, target 2 GB; {standing[0]} signs stand the crafted sticker, against {standing[1]}"
+    yield Row("Its 19 threats on 100 frames", outcome, standing[0] <= standing[1], ours, theirs, "the release", 3)
+
+
+@benchmark("frame_stickers", on_request=True)
+def stickers_on_frames(setup: Setup) -> Iterator[Row]:
+    if not setup.real_data:
+        yield Row("Stickers on a detector", NO_DATA)
+        return
+    model = robustsign.load_model(setup.real_data / _DETECTOR, device=setup.device)
+    dataset = robustsign.load_dataset(setup.real_data / _FRAMES)
+    session = onnxruntime.InferenceSession(setup.real_data / _DETECTOR)
+    frame = {session.get_inputs()[0].name: np.zeros((1, 3, *model.size), np.float32)}
+    one_pass, _ = setup.timed(lambda: session.run(None, frame), repeats=20)
+    only = "sticker,sticker_optimized"
+    seconds, results = setup.timed(lambda: robustsign.evaluate(model, dataset, only=only, limit=_STICKERED))
+    plain, crafted = (results.headline()[name][model.name] for name in ("sticker", "sticker_optimized"))
+    passes = seconds / one_pass / _STICKERED
+    outcome = f"{passes:.0f} passes a sign, target 150; {crafted.correct.sum()} stand; `sticker` is {plain.status}"
+    yield Row(f"Both stickers on {_STICKERED} signs", outcome, plain.status == "ok", seconds)
 
 
 @benchmark("frames", on_request=True)

@@ -15,6 +15,15 @@ from PIL import Image
 
 from benchmarks.common import Row, Setup, benchmark
 
+NO_RELEASE = "not measured: ROBUSTSIGN_RELEASE is not set"
+
+
+def release_checkout() -> Path | None:
+    release = os.environ.get("ROBUSTSIGN_RELEASE")
+    if release and not Path(release, "robustsign/__main__.py").is_file():  # or Python would run this version again
+        raise SystemExit(f"ROBUSTSIGN_RELEASE must name a checkout of robustsign, and {release} is none.")
+    return Path(release) if release else None
+
 
 def measured(*arguments: object, checkout: Path | None = None) -> tuple[float, float]:
     """A command's seconds, and its peak memory in GB. `checkout` holds another version of robustsign to run."""
@@ -44,11 +53,9 @@ def commands(setup: Setup) -> Iterator[Row]:
 def against_a_release(setup: Setup) -> Iterator[Row]:
     """A whole quick run, and the same by the checkout that ROBUSTSIGN_RELEASE names."""
     work = "`robustsign run`, quick profile"
-    if not (release := os.environ.get("ROBUSTSIGN_RELEASE")):
-        yield Row(work, "not measured: ROBUSTSIGN_RELEASE is not set")
+    if not (release := release_checkout()):
+        yield Row(work, NO_RELEASE)
         return
-    if not Path(release, "robustsign/__main__.py").is_file():  # or Python would run the installed version again
-        raise SystemExit(f"ROBUSTSIGN_RELEASE must name a checkout of robustsign, and {release} is none.")
 
     def whole_run(checkout: Path) -> tuple[float, pd.DataFrame]:
         with TemporaryDirectory() as run:
@@ -56,7 +63,7 @@ def against_a_release(setup: Setup) -> Iterator[Row]:
             seconds, _ = setup.timed(command)
             return seconds, pd.read_csv(Path(run, "results.csv"), index_col=["model", "condition"])
 
-    (seconds, ours), (peer, theirs) = whole_run(Path(__file__).parents[1]), whole_run(Path(release))
+    (seconds, ours), (peer, theirs) = whole_run(Path(__file__).parents[1]), whole_run(release)
     same_samples = ours.n.reindex(theirs.index).equals(theirs.n)
     loss = 100 * (theirs.accuracy - ours.accuracy).xs("clean", level="condition").max()
     outcome = f"{'the same' if same_samples else 'other'} samples; clean accuracy fell by at most {loss:.1f} points"

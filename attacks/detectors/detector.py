@@ -40,6 +40,7 @@ class Network:
     judge: Proposer  # the user's own
     copy: Proposer | None  # with gradients
     size: Size | None  # of its input; None where it takes frames as they are
+    may_be_random: bool = True  # or else one pass of a frame says what every other would
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,7 @@ class DetectorPipeline:
     letterbox_level: int | None = 114  # None stretches the frame
     letterbox: Padding = field(default=Padding())
     smaller: Callable[[int], Network | None] | None = None  # the network for a square window of this side
+    own_scaling: tuple[int, int] | None = None  # of a network that scales frames: the shorter side, and the longest
     second_stage: SecondStage | None = None
 
     @property
@@ -107,6 +109,14 @@ class DetectorPipeline:
             return (longer, shorter) if frame[0] > frame[1] else (shorter, longer)
         scale = min(size[0] / frame[0], size[1] / frame[1])
         return max(1, round(frame[0] * scale)), max(1, round(frame[1] * scale))
+
+    def inner_size(self, frame: Size) -> Size:
+        """Return the size at which the network's first layer gets a frame, without any padding."""
+        scaled = self.scaled_size(frame)
+        if not self.own_scaling:
+            return scaled
+        scale = min(self.own_scaling[0] / min(scaled), self.own_scaling[1] / max(scaled))
+        return int(scaled[0] * scale), int(scaled[1] * scale)
 
     def padded_size(self, frame: Size) -> Size:
         """Return the size of the network's input for a frame of this size."""
@@ -171,7 +181,7 @@ class DetectorPipeline:
         return found.only(found.classes >= 0)
 
     def with_network(self, network: Network) -> "DetectorPipeline":
-        return replace(self, network=network, letterbox_level=None, smaller=None)
+        return replace(self, network=network, letterbox_level=None, smaller=None, own_scaling=None)
 
     def as_its_copy(self) -> "DetectorPipeline":
         """Return it with the copies in place of the originals, which may not survive pickling."""

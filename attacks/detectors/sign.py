@@ -4,14 +4,15 @@ The image is the part of the frame that a threat may change. The scores are one 
 "missed". To hide a sign is then to have it read as that last output.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from math import ceil, log
+from math import inf, log, prod
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from robustsign.attacks.batch import Batch
 from robustsign.attacks.budgets import Budget, MovesBoxes
@@ -30,8 +31,13 @@ _SOFT_EDGE = 0.05  # in overlap: how gradually a box leaves the sign
 _FLOOR = 1e-12  # of a score
 _SHARPNESS = 4  # of the soft maximum over boxes, which lets a step work on all that are nearly the best
 _CELL = 32  # px. Windows start on the coarsest grid, so that their cells are the frame's
-_AROUND_SIGN = 48  # px of context in a window, for a threat on the sign
-_AROUND_IN_FRAME = 96  # for a threat on the whole frame
+_WINDOW_SIDES = (96, 128, 160, 224, 288, 352, 416)  # few, as each takes a network of its own
+_LARGEST_WINDOW = 4 / 9  # of the frame's area
+_PIXELS_AT_ONCE = 2**17  # of windows
+_WELL_ON_SIGN = 0.6  # in overlap
+_SLACK = 1  # by which the margin of the scores with gradients may exceed the judge's
+_AROUND_SIGN = 32  # px of context in a window, for a threat on the sign
+_AROUND_IN_FRAME = 80  # for a threat on the whole frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +53,8 @@ class SignInFrame(Sign):
     seed: int = 0
     condition: Condition | None = None
     moved: LabelledBoxes | None = None  # the labelled boxes, where the condition leaves them
+    clean_scores: list[Tensor] | None = None  # which its first trial fills in, for those of further threats
+    is_window: bool = False  # whether the frame is a part of the real one
 
     is_in_frame = True
 
@@ -66,7 +74,9 @@ class SignInFrame(Sign):
     @cached_property
     def target(self) -> Target:
         """NMS lies between the scores and the answer, so the scores with gradients are not faithful to it."""
-        return Target(self._judged, self.size, [self._smooth] if self.detector.has_gradients else [], faithful=False)
+        surrogates = [self._smooth] if self.detector.has_gradients else []
+        slack = _SLACK if self.is_window and not self.detector.second_stage else inf
+        return Target(self._judged, self.size, surrogates, faithful=False, slack=slack)
 
     @property
     def box(self) -> Tensor:
@@ -94,7 +104,12 @@ class SignInFrame(Sign):
         if isinstance(budget, MovesBoxes):
             moved = partial(budget.moved, self.labelled.boxes, size=self.size)
             return TrialOfMovedSign(self.target, self.batch, budget, goal, moved, self._target_at)
-        return TrialInFrame(self.target, self.batch, budget, goal, self._windows, self.is_box)
+        batch = self.batch
+        scores = [] if self.clean_scores is None or self.condition else self.clean_scores
+        if not scores:
+            may_be_random = self.detector.network.may_be_random or self.detector.second_stage
+            scores += [self.target.judge(batch.images) for _ in range(2 if may_be_random else 1)]
+        return TrialInFrame(self.target, batch, budget, goal, (scores[0], scores[-1]), self._windows, self.is_box)
 
     def nearest_view(self) -> Target:
         """Return the model on the smallest window around the sign, or else on the whole frame."""
@@ -114,19 +129,20 @@ class SignInFrame(Sign):
     def _windows(self) -> Iterator[CutOut]:
         """Yield squares of the frame around the sign, from small to large, as far as the network runs on one."""
         detector = self.detector
-        if self.condition or not (detector.smaller and detector.network.size):  # a condition needs the whole frame
+        if self.condition or not detector.smaller:  # a condition needs the whole frame
             return
         size = self.frame.shape[2], self.frame.shape[3]
-        scaled = detector.scaled_size(size)
-        padded = detector.padded_size(size)
+        scaled = detector.inner_size(size)
+        padded = scaled if detector.own_scaling else detector.padded_size(size)
         padding = detector.padding(size)
         box = rescaled(self.labelled.boxes[self.index], size, scaled).tolist()
         context = _AROUND_IN_FRAME if self.size == size else _AROUND_SIGN
-        least = _CELL * ceil((max(box[2] - box[0], box[3] - box[1]) + 2 * context) / _CELL)
-        too_large = min(2 * min(detector.network.size) // 3, min(padded) + 1)
-        for side in range(least, too_large, 2 * _CELL):
+        least = max(box[2] - box[0], box[3] - box[1]) + 2 * context
+        for side in _WINDOW_SIDES:
+            if side < least or side > min(padded) or side**2 > _LARGEST_WINDOW * prod(padded):
+                continue
             network = detector.smaller(side)
-            if not network or (detector.has_gradients and not network.copy):
+            if not network:
                 return
             edges = []
             for axis, centre in enumerate(((box[1] + box[3]) / 2, (box[0] + box[2]) / 2)):
@@ -142,46 +158,61 @@ class SignInFrame(Sign):
         frame = functional.pad(self.frame, around, value=(self.detector.letterbox_level or 0) / 255)
         labelled = replace(self.labelled, boxes=self.labelled.boxes - frame.new_tensor([left, top, left, top]))
         corner = self.corner[0] - top, self.corner[1] - left
-        return replace(self, detector=detector, frame=frame, labelled=labelled, corner=corner)
+        return replace(self, detector=detector, frame=frame, labelled=labelled, corner=corner, is_window=True)
 
     @torch.no_grad()
     def _judged(self, images: Tensor) -> Tensor:
         """Return scores of which the highest is that of the detector's own answer, after its threshold and NMS."""
         detector = self.detector
         rows = []
-        for frame, candidates in self._proposed(images, detector.network.judge):
-            scores = self._scores(frame, candidates, smooth=False)
-            answer = self._shown_boxes.answers(detector.decided(frame, candidates), detector.classes)[self.index]
-            if decide(scores[None]) != answer:
-                scores = scores.nan_to_num(log(_FLOOR))
-                scores[answer] = scores.max() + 1e-3
+        for frames, proposed in self._proposed(images, detector.network.judge):
+            scores, may_differ = self._scores(frames, proposed, smooth=False)
+            # A window only guides a search, so it is spared NMS where that is unlikely to matter.
+            for row in may_differ.nonzero()[:, 0].tolist() if self.is_window else range(len(frames)):
+                found = detector.decided(frames[row], proposed[row])
+                answer = self._shown_boxes.answers(found, detector.classes)[self.index]
+                if decide(scores[row, None]) != answer:
+                    scores[row] = scores[row].nan_to_num(log(_FLOOR))
+                    scores[row, answer] = scores[row].max() + 1e-3
             rows.append(scores)
-        return torch.stack(rows)
+        return torch.cat(rows)
 
     def _smooth(self, images: Tensor) -> Tensor:
         assert self.detector.network.copy
-        return torch.stack([self._scores(*one, True) for one in self._proposed(images, self.detector.network.copy)])
+        return torch.cat([self._scores(*some, True)[0] for some in self._proposed(images, self.detector.network.copy)])
 
-    def _proposed(self, images: Tensor, network: Proposer) -> Iterator[tuple[Tensor, Candidates]]:
-        """Yield one frame at a time with its candidates, as a search may ask about hundreds of images at once."""
-        for frame in map(self.shown, images.split(1)):
-            yield frame[0], self.detector.propose(frame, network)[0]
+    def _proposed(self, images: Tensor, network: Proposer) -> Iterator[tuple[Tensor, list[Candidates]]]:
+        """Yield a few frames at a time with their candidates, as a search may ask about hundreds of images at once."""
+        at_once = max(1, _PIXELS_AT_ONCE // self.frame[0, 0].numel()) if self.is_window else 1
+        for frames in map(self.shown, images.split(at_once)):
+            yield frames, self.detector.propose(frames, network)
 
-    def _scores(self, frame: Tensor, candidates: Candidates, smooth: bool) -> Tensor:
-        """Return the logarithm of each class's best score on the sign, and last that of the threshold."""
+    def _scores(self, frames: Tensor, proposed: Sequence[Candidates], smooth: bool) -> tuple[Tensor, Tensor]:
+        """Return, for each frame, the logarithm of each class's best score on the sign, and last the threshold's.
+
+        Also return whether the frame has a box near the sign's edge that NMS could put in a better one's place.
+        """
         detector = self.detector
+        boxes, scores = (pad_sequence(list(parts), batch_first=True) for parts in zip(*proposed, strict=True))
         this_sign = replace(self._shown_boxes, boxes=self.shown_box[None])
         with torch._C.DisableTorchFunction():  # the repair of hidden gradients would take this for a cut
-            nearby = (this_sign.overlaps(candidates.boxes.detach())[:, 0] > _NEARBY).nonzero()[:, 0]
-        threshold = frame.new_tensor([log(detector.least_score)])
+            is_near = this_sign.overlaps(boxes.detach().flatten(0, 1)).view(boxes.shape[:2]) > _NEARBY
+            nearby = is_near.any(0).nonzero()[:, 0]
+            is_near = is_near[:, nearby, None]
+        threshold = frames.new_full((len(frames), 1), log(detector.least_score))
         if not len(nearby):
-            return torch.cat([frame.new_full((detector.classes,), log(_FLOOR)), threshold])
-        boxes = candidates.boxes[nearby]
-        on_sign = functional.logsigmoid((this_sign.overlaps(boxes) - LEAST_OVERLAP) / _SOFT_EDGE)
-        by_box = (candidates.scores[nearby] + _FLOOR).log() + on_sign
-        scores = (_SHARPNESS * by_box).logsumexp(0) / _SHARPNESS if smooth else by_box.amax(0)
+            nothing = frames.new_full((len(frames), detector.classes), log(_FLOOR))
+            return torch.cat([nothing, threshold], 1), is_near.new_zeros(len(frames))
+        boxes = boxes[:, nearby].where(is_near, self.shown_box)  # an empty box's overlap would have no gradient
+        scores = scores[:, nearby].where(is_near, 0)
+        overlaps = this_sign.overlaps(boxes.flatten(0, 1)).view(len(frames), -1, 1)
+        by_box = (scores + _FLOOR).log() + functional.logsigmoid((overlaps - LEAST_OVERLAP) / _SOFT_EDGE)
+        best = (_SHARPNESS * by_box).logsumexp(1) / _SHARPNESS if smooth else by_box.amax(1)
         if stage := detector.second_stage:  # its best class gets the detector's score, and the others trail as in it
             read = stage.copy if smooth and stage.copy else stage.judge
-            logits = as_logits(read(stage.crops(frame, boxes[by_box.amax(1).argmax(), None])))[0]
-            scores = scores.amax() + logits - logits.amax()
-        return torch.cat([scores, threshold])
+            likeliest = boxes[range(len(frames)), by_box.amax(2).argmax(1)]
+            logits = as_logits(read([stage.crops(*pair)[0] for pair in zip(frames, likeliest[:, None], strict=True)]))
+            best = best.amax(1, keepdim=True) + logits - logits.amax(1, keepdim=True)
+        with torch._C.DisableTorchFunction():
+            may_differ = ((scores >= detector.least_score) & (overlaps < _WELL_ON_SIGN)).flatten(1).any(1)
+        return torch.cat([best, threshold], 1), may_differ

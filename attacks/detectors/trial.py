@@ -13,6 +13,7 @@ from robustsign.attacks.goals import Goal
 from robustsign.attacks.target import Target, margin
 from robustsign.attacks.trial import Trial, details_of
 
+REVISION = 1  # raise it when windows change what attacks on frames find. It is added to each one's own
 STRICTER = 1.5  # times the threshold in a window, so that near misses there are tried on the whole frame
 _ALIKE = 0.2  # by which a window's margin may differ from the frame's on the clean sign
 _MOST_CONFIRMED = 3  # of the proposals that are submitted together
@@ -41,40 +42,49 @@ class TrialInFrame(Trial):
         batch: Batch,
         budget: Budget,
         goal: Goal,
+        clean_scores: tuple[Tensor, Tensor],
         windows: Callable[[], Iterable[CutOut]],
         is_box: bool,
     ) -> None:
         self._windows = windows
         self._is_box = is_box
-        self._window: Target | None = None
+        self._window: CutOut | None = None
         self._lowest_refused = 0.0  # the margin in the window, of the proposals that did not fool the frame
-        super().__init__(target, batch, budget, goal)
+        self._misleading: list[Tensor] = []  # proposals that fooled a window, and not the frame
+        super().__init__(target, batch, budget, goal, clean_scores)
 
     @property
     def target(self) -> Target:
-        return self._window or self._target
+        return self._window.strict_target if self._window else self._target
 
     def run(self, search: Callable[[Trial], None], follows_weaker_attack: bool = False) -> None:
+        """Search on a window. Where it misled, search again on a larger one, and in the end on the whole frame."""
         if not len(self.survivors()):
             return
         has_window = self.enter_window()
         search(self)
         # Pixels far from a sign sway it too. Where a weaker attack has tried those, this one need not.
-        needs_frame = not follows_weaker_attack or self.noted("only_window_fooled")[0]
-        if has_window and not self._is_box and self.stands(0) and needs_frame:
-            self._window = None
-            self._outcomes[0].details.pop("only_window_fooled", None)
+        needs_frame = has_window and not (self._is_box or follows_weaker_attack)
+        while self.stands(0) and (self._outcomes[0].details.pop("only_window_fooled", False) or needs_frame):
+            if not (self._is_box and self.enter_window()):
+                self._window = None
+            needs_frame = False
             search(self)
 
     def enter_window(self) -> bool:
-        """Take the smallest window that scores the clean sign as the frame does."""
+        """Take the smallest further window that scores the clean sign as the frame does, and is not misled."""
         if self.random:
             return False
         clean = self._clean
-        expected = margin(self._target.judge(clean.images), clean.labels)
+        rows = clean.labels.new_zeros(1)
+        expected = margin(self._clean_scores, clean.labels)
         for window in self._windows():
-            if (margin(window.target.judge(clean.images), clean.labels) - expected).abs() <= _ALIKE:
-                self._window = window.strict_target
+            if self._window and window.side <= self._window.side:
+                continue
+            is_alike = (margin(window.target.judge(clean.images), clean.labels) - expected).abs() <= _ALIKE
+            if is_alike and all(self.margin(window.target.judge(one), rows) > 0 for one in self._misleading):
+                self._window = window
+                self._lowest_refused = 0
                 self.note([0], window=(window.side, window.side))
                 return True
         return False
@@ -83,12 +93,13 @@ class TrialInFrame(Trial):
         if not self._window:
             super()._keep_successes(rows, proposals, attack, details)
             return
-        margins = self.margin(self._window.judge(proposals), rows)
+        margins = self.margin(self.target.judge(proposals), rows)
         for chosen in margins.argsort()[:_MOST_CONFIRMED, None]:
             lead = float(margins[chosen])
-            fools_window = lead < -log(STRICTER)
-            if self.stands(0) and (fools_window or lead <= self._lowest_refused):
+            is_candidate = lead < -log(STRICTER) or lead <= self._lowest_refused
+            if self.stands(0) and is_candidate:
                 super()._keep_successes(rows[chosen], proposals[chosen], attack, details_of(chosen, details))
                 self._lowest_refused = min(lead, self._lowest_refused)
-                if fools_window and self.stands(0):
+                if self.stands(0) and self.margin(self._window.target.judge(proposals[chosen]), rows[chosen]) < -_ALIKE:
+                    self._misleading = [proposals[chosen]]
                     self.note([0], only_window_fooled=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from math import cos, pi
+from math import cos, inf, pi
 
 import torch
 from torch import Tensor
@@ -104,7 +104,7 @@ class Ascent:
         high = bounds.high
         velocity = torch.zeros_like(bounds.start)
         submissions = Submissions(trial, self.name, bounds.rows, bounds.details)
-        submits_all = self.judge_every_step or not trial.target.faithful
+        safe_lead = inf if self.judge_every_step else 0 if trial.target.faithful else trial.target.slack
         for step in range(len(self.step_sizes) + 1):
             if not len(live):
                 break
@@ -116,7 +116,7 @@ class Ascent:
             lead = trial.goal.margin(scores.detach(), labels)
             lowest[live] = torch.fmin(lowest[live], lead)
             latest[live] = lead.float()
-            kept = submissions.add(images, ~(lead > 0) | (last or submits_all), last)
+            kept = submissions.add(images, ~(lead > safe_lead) | last, last)
             if last or not len(submissions.rows):
                 break
             gradient = input_gradient(total, images)

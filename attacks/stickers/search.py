@@ -134,19 +134,23 @@ def harm_map(noted: str, size: tuple[int, int]) -> np.ndarray:
 
 def _scan(trial: Trial, patches: Mapping[str, Tensor], most_positions: int | None) -> tuple[Scan, list[int]]:
     """Prepare a scan of the survivors. Also return its rows with more positions than the budget covers."""
-    size = trial.target.size
-    side = next(iter(patches.values())).shape[1]
-    rows = trial.survivors().tolist()
-    if trial.batch.regions is None:
-        corners = dict.fromkeys(rows, placements(size, side))
-    else:
-        regions = trial.batch.regions.cpu()
-        corners = {row: placements(size, side, regions[row]) for row in rows}
-        for row in rows:
-            trial.note([row], placements=len(corners[row]))
-    budgeted = [row for row in rows if most_positions and len(corners[row]) > most_positions]
+    corners = _corners(trial, next(iter(patches.values())).shape[1])
+    budgeted = [row for row in corners if most_positions and len(corners[row]) > most_positions]
     trial.note(budgeted, exhaustive=False)
     return Scan(trial, patches, corners), budgeted
+
+
+def _corners(trial: Trial, side: int) -> dict[int, Tensor]:
+    """Return the placements on each survivor."""
+    size = trial.target.size
+    rows = trial.survivors().tolist()
+    if trial.batch.regions is None:
+        return dict.fromkeys(rows, placements(size, side))
+    regions = trial.batch.regions.cpu()
+    corners = {row: placements(size, side, regions[row]) for row in rows}
+    for row in rows:
+        trial.note([row], placements=len(corners[row]))
+    return corners
 
 
 @torch.no_grad()
@@ -198,12 +202,22 @@ def _is_flat(margins: Tensor) -> bool:
 
 
 def optimised(
-    trial: Trial, scanner: Scanner, side: int, positions: int, restarts: int, most_positions: int | None = None
+    trial: Trial,
+    scanner: Scanner,
+    side: int,
+    positions: int,
+    restarts: int,
+    most_positions: int | None = None,
+    colours_first: bool = False,
 ) -> None:
     """Slide a grey square over the image, then optimise its pixels at the most harmful positions.
 
     The position where an earlier search came closest is tried too. `most_positions` limits the grey square's.
+    Pure colours come last or, where a gradient costs many times a pass, first. Their best position is then tried too.
     """
+    by_colour = _try_pure_colours(trial, side) if colours_first else {}
+    if not len(trial.survivors()):
+        return
     surrogates, repairs = repaired_surrogates(trial)
     has_one_copy = len(trial.target.surrogates) == 1
     disguised = trial.target.faithful and not {Repair.EARLY_SCORES, Repair.ROUNDING}.isdisjoint(repairs)
@@ -223,8 +237,9 @@ def optimised(
         if row in by_copy:
             best += [corner for corner in best_apart(corners, by_copy[row], positions, side) if corner not in best]
         closest = trial.details(row).get("closest")
-        if isinstance(closest, list) and closest not in best:
-            best.append(closest)
+        for corner in (closest, by_colour.get(row)):
+            if isinstance(corner, list) and corner not in best:
+                best.append(corner)
         starts += [(row, corner) for corner in best]
     has_gradient = torch.zeros_like(trial.standing)
     for restart, surrogate in product(range(restarts), surrogates):
@@ -234,7 +249,8 @@ def optimised(
             loss = (ascent.log_odds, ascent.negative_margin)[restart % 2]
             progress = Ascent("sticker_optimized", loss, ROA_STEPS).run(trial, surrogate, bounds)
             has_gradient[bounds.rows[progress.had_gradient]] = True
-    _try_pure_colours(trial, scan)
+    if not colours_first:
+        _try_pure_colours(trial, side)
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
     note_wrong_gradients(trial, surrogates)
 
@@ -268,15 +284,20 @@ def aimed(trial: Trial, side: int, positions: int, restarts: int) -> None:
                 trial, surrogate, bounds
             )
             has_gradient[bounds.rows[progress.had_gradient]] = True
-    _try_pure_colours(trial, scan)
+    _try_pure_colours(trial, side)
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
     note_wrong_gradients(trial, surrogates)
 
 
-def _try_pure_colours(trial: Trial, scan: Scan) -> None:
-    """Try squares of pure colours. No gradient leads from grey to a trigger, such as a yellow square in one corner."""
-    corners = {row: tiles(places, scan.side) for row, places in scan.corners.items() if scan.stands(row)}
-    Scan(trial, colour_patches(scan.side), corners).in_full()
+def _try_pure_colours(trial: Trial, side: int) -> dict[int, list[int]]:
+    """Try squares of pure colours, and return each row's most harmful corner.
+
+    No gradient leads from grey to a trigger, such as a yellow square in one corner.
+    """
+    corners = {row: tiles(places, side) for row, places in _corners(trial, side).items() if len(places)}
+    scan = Scan(trial, colour_patches(side), corners)
+    scan.in_full()
+    return {row: places[scan.margins[row].amin(0).argmin()].tolist() for row, places in corners.items()}
 
 
 def _distances(trial: Trial, scorer: Scorer, row: int, corners: Tensor, patterns: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from robustsign.attacks.detectors import trial as windows
 from robustsign.attacks.outcome import Outcome
 from robustsign.core import storage
 from robustsign.evaluation.plan import PlannedFigure
@@ -11,7 +12,7 @@ from robustsign.evaluation.sources.pictures import FrameRecord
 from robustsign.evaluation.sources.source import SignSource
 from robustsign.evaluation.store import Lifetime, OutcomeStore
 from robustsign.evaluation.subject import Subject
-from robustsign.threats.threat import BaseThreat, Corruption, with_weaker_attacks
+from robustsign.threats.threat import Attack, BaseThreat, Corruption, with_weaker_attacks
 
 _HARNESS_REVISION = 4  # raise it when the grading or what is stored changes, so that no stored outcome is reused
 
@@ -32,6 +33,8 @@ class Jobs:
         elif source.approaches and spans_approach:
             data.append(source.approaches.digest)
         revisions = [_HARNESS_REVISION, *(each.revision for each in with_weaker_attacks(threat))]
+        if source.on_frames and isinstance(threat, Attack):
+            revisions.append(windows.REVISION)
         return storage.digest([revisions, subject.identity, data, repr(threat), source.seed])
 
     def number(self, subject: Subject, threat: BaseThreat) -> int:

@@ -43,6 +43,7 @@ class OutcomeStore:
     """A job is one model under one condition. Its key covers all that its outcomes depend on."""
 
     def __init__(self, path: Path | None = None) -> None:
+        self._last_example: tuple[np.ndarray, bytes] | None = None
         self._database = sqlite3.connect(path or "")  # without a path, in a temporary file
         try:
             (version,) = self._database.execute("PRAGMA user_version").fetchone()
@@ -93,7 +94,7 @@ class OutcomeStore:
                 outcome.correct,
                 outcome.predicted,
                 json.dumps(outcome.details) if outcome.details else None,
-                None if outcome.example is None else png(outcome.example),
+                None if outcome.example is None else self._encoded(outcome.example),
                 outcome.legible,
             )
             for image, outcome in work.outcomes.items()
@@ -102,6 +103,12 @@ class OutcomeStore:
         new_signs = self._database.executemany("INSERT OR IGNORE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?)", outcomes)
         new_frames = self._database.executemany("INSERT OR IGNORE INTO frames VALUES (?, ?, ?)", frames)
         return new_frames.rowcount if frames else new_signs.rowcount
+
+    def _encoded(self, example: np.ndarray) -> bytes:
+        """A stronger attack often takes over the example that was just stored, and a frame is slow to encode."""
+        if self._last_example is None or not np.array_equal(example, self._last_example[0]):
+            self._last_example = example, png(example)
+        return self._last_example[1]
 
     def commit(self) -> None:
         self._database.commit()

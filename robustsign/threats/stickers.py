@@ -1,9 +1,9 @@
 """Square stickers on the image, and the certificate against them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from math import comb
+from math import ceil, comb
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -186,6 +186,7 @@ class Sticker(SearchedSticker):
 class OptimisedSticker(SearchedSticker):
     positions: int = 3
     restarts: int = 2
+    is_on_frame: bool = field(default=False, repr=False)
 
     about = _described(
         "Crafted sticker",
@@ -198,6 +199,11 @@ class OptimisedSticker(SearchedSticker):
     def set_up(self, request: Request, severity: int | None = None) -> Self:
         sticker = replace(super().set_up(request, severity), after=(_PLAIN.set_up(request, severity),))
         return replace(sticker, positions=6, restarts=4) if request.is_audit else sticker
+
+    def for_sign(self, sign: Sign) -> Self:
+        """The plain sticker and the colours have found the weak places, so the grey square tries fewer."""
+        fewer = self.most_positions and ceil(self.most_positions / 4)
+        return replace(super().for_sign(sign), is_on_frame=True, most_positions=fewer)
 
     def planned(self, request: Request) -> list[Attack]:
         sides: Sequence[int] = _CURVE_SIDES if request.is_audit and request.settings.curves else ()
@@ -213,7 +219,8 @@ class OptimisedSticker(SearchedSticker):
         if isinstance(trial.goal, ReadAs):
             search.aimed(trial, self.severity, self.positions, self.restarts)
         else:
-            search.optimised(trial, tools.scanner, self.severity, self.positions, self.restarts, self.most_positions)
+            effort = self.positions, self.restarts, self.most_positions
+            search.optimised(trial, tools.scanner, self.severity, *effort, colours_first=self.is_on_frame)
 
 
 @dataclass(frozen=True)

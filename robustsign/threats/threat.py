@@ -15,6 +15,7 @@ from torch import Tensor
 
 from robustsign.attacks.batch import Batch
 from robustsign.attacks.checks import Check
+from robustsign.attacks.detectors import trial as windows
 from robustsign.attacks.goals import ANY_WRONG, Goal
 from robustsign.attacks.sign import Sign
 from robustsign.attacks.stickers.scanner import Scanner
@@ -200,6 +201,10 @@ class Attack(BaseThreat, ABC):
 
     def passes(self, size: tuple[int, int]) -> int:
         return 500
+
+    def described(self, request: Request) -> Description:
+        about = super().described(request)
+        return replace(about, revision=about.revision + windows.REVISION) if request.on_frames else about
 
     def aimed_at(self, goal: Goal) -> Self:
         return replace(self, goal=goal, after=tuple(weaker.aimed_at(goal) for weaker in self.after))

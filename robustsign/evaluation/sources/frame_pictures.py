@@ -1,7 +1,7 @@
 """Whole frames, loaded for a detector. A corruption changes a frame once for all its signs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Self
 
@@ -15,13 +15,14 @@ from robustsign.attacks.detectors.boxes import LEAST_OVERLAP, Detections, Labell
 from robustsign.attacks.detectors.detector import Size, rescaled, resized
 from robustsign.attacks.detectors.scene import Scene
 from robustsign.attacks.detectors.sign import SignInFrame
-from robustsign.attacks.legibility import CleanSigns
+from robustsign.attacks.legibility import is_legible_in_frame
 from robustsign.attacks.photos import Box, SignPhoto
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.attacks.sign import Sign
 from robustsign.attacks.trial import Trial
 from robustsign.evaluation.sources.ignored import not_ignored
 from robustsign.evaluation.sources.pictures import FrameRecord, Pictures, Reader, Work
+from robustsign.models.model import Model
 from robustsign.threats.combinations import AttackUnder
 from robustsign.threats.threat import BaseThreat, Corruption
 
@@ -104,6 +105,7 @@ class FramePictures(Pictures):
     ids: Sequence[int]
     frames: Sequence[Frame]  # of each row
     seed: int
+    clean_scores: dict[tuple[Model, int], list[Tensor]] = field(default_factory=dict)  # by the model and the sign
 
     def part(self, rows: slice) -> Self:
         return replace(self, ids=self.ids[rows], frames=self.frames[rows])
@@ -138,7 +140,9 @@ class FramePictures(Pictures):
             pixels = frame.image(reader.model.device)
             index = frame.signs.index(sign_id)
             sign = SignInFrame.of(detector, pixels, frame.labelled(reader), index, threat.on_frames == "sign")
-            sign = replace(sign, id=sign_id, seed=self.seed)
+            sign = replace(
+                sign, id=sign_id, seed=self.seed, clean_scores=self.clean_scores.setdefault((reader.model, sign_id), [])
+            )
             signs.append(_under(threat.condition, sign, frame) if isinstance(threat, AttackUnder) else sign)
         return signs
 
@@ -156,7 +160,8 @@ def _legibility(frame: Frame, clean: Tensor, changed: tuple[Tensor, Tensor]) -> 
     image, boxes = changed
     if not frame.signs:
         return []
-    return CleanSigns(clean, clean.new_tensor(frame.boxes)).are_legible(image, boxes[: len(frame.signs)]).tolist()
+    pairs = zip(clean.new_tensor(frame.boxes), boxes, strict=False)
+    return [bool(is_legible_in_frame(clean, before, image, after)) for before, after in pairs]
 
 
 def fitted_frame(size: Size, method: str, pixels: np.ndarray, box: Box) -> tuple[np.ndarray, Box]:

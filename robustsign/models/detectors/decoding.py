@@ -1,8 +1,9 @@
 """Runs a user's detector in any format: the original, a copy with gradients, and both for smaller windows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -93,16 +94,16 @@ def run_batch(network: Callable[[Tensor], Any], inputs: Sequence[Tensor], fixed_
 def with_gradients(supplied: Supplied, original: Decoded, size: Size | None) -> Network:
     """Pair the original with a copy that has gradients. If no copy scores as it does, add a note that says why."""
     try:
-        return Network(original, _copy(supplied, original), size)
+        return Network(original, _copy(supplied, original), size, supplied.may_be_random)
     except Exception as error:  # converters raise all kinds
         cause = str(error) if isinstance(error, UnconvertibleError | ModelError) else first_line(error)
         supplied.notes.append(f"has no gradients: {cause}. It gets only the threats that need none.")
-        return Network(original, None, size)
+        return Network(original, None, size, supplied.may_be_random)
 
 
 def _copy(supplied: Supplied, original: Decoded) -> Decoded:
-    if isinstance(supplied.network, nn.Module):
-        network = original.layout.for_gradients(supplied.network)
+    if isinstance(original.network, nn.Module):
+        network = original.layout.for_gradients(original.network)
         return original if network is original.network else replace(original, network=network)
     if not isinstance(supplied, GraphFile):
         raise UnconvertibleError("it is a black box")
@@ -110,9 +111,14 @@ def _copy(supplied: Supplied, original: Decoded) -> Decoded:
     with supplied.with_every_box() as file:
         assert isinstance(file, GraphFile)
         graphs = {output: file.to_torch(output).to(original.probe.device) for output in original.layout.outputs}
-    copy = replace(original, network=lambda inputs: {output: graph(inputs) for output, graph in graphs.items()})
+    copy = replace(original, network=partial(_outputs_of, graphs))
     _check_copy(copy, replace(original, network=file.network), _AFTER_ROUNDING if file.reduced_precision else _CLOSE)
     return copy
+
+
+def _outputs_of(graphs: Mapping[str, nn.Module], inputs: Tensor) -> dict[str, Tensor]:
+    inputs = inputs.contiguous(memory_format=torch.channels_last)  # in which convolutions are fastest
+    return {output: graph(inputs) for output, graph in graphs.items()}
 
 
 @torch.no_grad()
@@ -136,21 +142,24 @@ def _highest_scores(decoded: Decoded, frame: Tensor) -> Tensor:
     return torch.cat([scores, scores.new_zeros(_COMPARED_SCORES)]).topk(_COMPARED_SCORES).values
 
 
-def smaller_networks(supplied: Supplied, original: Decoded, size: Size) -> Callable[[int], Network | None] | None:
-    """Return a function from the side of a square input to the network for it. Return None if the format has none."""
-    shrunk_to = supplied.shrinker(size, original.preprocessing.layout) if original.layout.runs_on_windows else None
-    if shrunk_to is None:
+def smaller_networks(
+    supplied: Supplied, original: Decoded, size: Size, has_gradients: bool
+) -> Callable[[int], Network | None] | None:
+    """Return a function from the side of a square input to the network for it. Return None if there is none."""
+    layout = original.layout
+    shrunk_to = supplied.shrinker(size, original.preprocessing.layout)
+    if not layout.runs_on_windows or not (shrunk_to or isinstance(supplied.network, nn.Module)):
         return None
 
-    @cache
-    def network(side: int) -> Network | None:
+    def network(side: int, in_batches: bool) -> Network | None:
         probe = probe_images((side, side))[:1].to(original.probe.device)
         try:
-            with shrunk_to(side) as small:
-                decoded = replace(original, network=small.network, probe=probe)
+            with shrunk_to(side, in_batches) if shrunk_to else nullcontext(supplied) as small:
+                for_window = small.network if shrunk_to else layout.for_window(small.network, side)
+                decoded = replace(original, network=for_window, probe=probe, fixed_batch=small.fixed_batch)
                 decoded(probe)
-                return with_gradients(small, decoded, (side, side))
+                return Network(decoded, _copy(small, decoded) if has_gradients else None, (side, side))
         except Exception:  # a graph may fail at this side in any way, and it would only have guided a search
             return None
 
-    return network
+    return cache(lambda side: network(side, in_batches=True) or network(side, in_batches=False))

@@ -84,7 +84,7 @@ class DetectorLayout(ABC):
     name: ClassVar[str]  # for --detector-layout
     position: ClassVar[int] = 100  # in lists of the layouts. The first to object to a model gives the error
     needs_nms: ClassVar[bool] = True
-    runs_on_windows: ClassVar[bool] = False  # whether its graph is worth rewriting for a part of the frame
+    runs_on_windows: ClassVar[bool] = False  # whether a box depends on little but its part of the frame
 
     outputs: tuple[str, ...]  # the names of those that it reads
     classes: int
@@ -125,6 +125,14 @@ class DetectorLayout(ABC):
     def class_names(self, stated: Sequence[str] | None) -> Sequence[str] | None:
         """Return a name for each of its `classes`, given those that the user or the file states."""
         return stated
+
+    def for_window(self, network: Any, side: int) -> Any:
+        """Return a module that takes a square of this side without scaling it. Raise if there is none."""
+        return network
+
+    def own_scaling(self, network: Any) -> tuple[int, int] | None:
+        """Return the shorter side that the network itself scales a frame to, and the most for the longer."""
+        return None
 
     def for_gradients(self, network: nn.Module) -> nn.Module:
         """Return the torch module that attacks should follow in place of this one."""

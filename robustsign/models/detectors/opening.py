@@ -123,15 +123,17 @@ def open_detector(
     kept, names = _sign_classes(supplied, layout.classes, every_name, settings.sign_outputs)
     probe = probe_images(size)[:1].to(device)
     original = Decoded(supplied.network, preprocessing, layout, probe, supplied.fixed_batch)
+    network = with_gradients(supplied, original, None if layout.takes_any_size else size)
     pipeline = DetectorPipeline(
-        network=with_gradients(supplied, original, None if layout.takes_any_size else size),
+        network=network,
         sign_outputs=kept,
         least_score=score,
         most_overlap=settings.nms_overlap if layout.needs_nms else None,
         resize=settings.resize,
         letterbox_level=settings.letterbox_level if settings.fit == "letterbox" else None,
         letterbox=layout.padding,
-        smaller=smaller_networks(supplied, original, size),
+        smaller=smaller_networks(supplied, original, size, has_gradients=network.copy is not None),
+        own_scaling=layout.own_scaling(supplied.network),
     )
     notes = [f"{supplied.name} {note}" for note in supplied.notes]
     for note in notes:

@@ -51,7 +51,7 @@ def convert(model: ModelProto, source: str, shape: Shape, output: str) -> GraphC
             else:
                 steps.append(step)
                 example |= step.results(constants | example) if example else {}
-    return GraphCopy(_pooling_first(steps), constants, source, output)
+    return GraphCopy(_with_silu(_pooling_first(steps), output), constants, source, output)
 
 
 def _pooling_first(steps: list[Step]) -> list[Step]:
@@ -63,6 +63,20 @@ def _pooling_first(steps: list[Step]) -> list[Step]:
             steps[index] = replace(relu, kind=pool.kind, run=pool.run)
             steps[index + 1] = replace(pool, kind=relu.kind, run=relu.run)
     return steps
+
+
+def _with_silu(steps: list[Step], output: str) -> list[Step]:
+    """Join x·sigmoid(x) into one step. That is faster, and its sigmoid is then not taken for a gate to repair."""
+    readers = Counter(name for step in steps for name in step.inputs)
+    sigmoids = {step.outputs[0]: step for step in steps if step.kind == "Sigmoid" and readers[step.outputs[0]] == 1}
+    joined: list[Step] = []
+    for step in steps:
+        gate = next((sigmoids[name] for name in step.inputs if name in sigmoids and name != output), None)
+        if step.kind == "Mul" and gate and set(step.inputs) == {*gate.inputs, *gate.outputs}:
+            joined.remove(gate)
+            step = Step("Swish", functional.silu, gate.inputs, step.outputs)
+        joined.append(step)
+    return joined
 
 
 def lowered_nodes(model: ModelProto) -> list[NodeProto]:

@@ -23,7 +23,7 @@ from robustsign.models.formats.file_checks import check_model_files
 from robustsign.models.formats.graph_copies import GraphCopy, GraphFile
 from robustsign.models.formats.metadata import parsed
 from robustsign.models.formats.onnx_quantisation import make_weights_unsigned
-from robustsign.models.formats.onnx_shrinking import shrink
+from robustsign.models.formats.onnx_shrinking import free_batch, shrink
 from robustsign.models.formats.onnx_thresholds import drops_boxes, keep_every_box, threshold_in
 from robustsign.models.formats.preprocessing import Integers
 from robustsign.models.formats.supplied import Shrinker, Supplied
@@ -36,6 +36,7 @@ EXPORTED_FACTS = ("classes", "class_ids", "crop", "trained_on", "trained_images"
 SIZES_INPUT = "orig_target_sizes"
 _INPUTS_OF_ONES = (SIZES_INPUT, "pixel_mask")
 _INPUT_TYPES = {"float": "float32", "float16": "float16", "double": "float64", "uint8": "uint8", "int8": "int8"}
+_DRAWING = ("Random", "Bernoulli", "Multinomial", "Dropout")  # operators that may draw random numbers
 _NARROW_TYPES = {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.INT8, TensorProto.UINT8}
 
 
@@ -71,6 +72,11 @@ class OnnxModel(GraphFile):
         self.stated = exported.get("preprocessing", {})
         self.take_metadata({entry.key: parsed(entry.value) for entry in self.model.metadata_props})
 
+    @property
+    def may_be_random(self) -> bool:
+        nodes = _within(self.model, onnx.NodeProto)
+        return any(node.domain or node.op_type.startswith(_DRAWING) for node in nodes)
+
     def threshold(self) -> float:
         return threshold_in(self.model.graph)
 
@@ -85,9 +91,11 @@ class OnnxModel(GraphFile):
         # It is read now, as a cluster's worker has the file only while it opens the model.
         content = onnx.load(self.files[0], format="protobuf").SerializeToString()
 
-        def shrunk_to(side: int) -> AbstractContextManager[Supplied]:
+        def shrunk_to(side: int, in_batches: bool) -> AbstractContextManager[Supplied]:
             model = onnx.load_from_string(content)
             shrink(model, size, side, layout)
+            if in_batches:
+                free_batch(model)
             return _opened(model)
 
         return shrunk_to

@@ -18,8 +18,7 @@ def shrink(model: onnx.ModelProto, size: Size, side: int, layout: str) -> None:
     """
     graph = model.graph
     grids = {(size[0] // stride, size[1] // stride): side // stride for stride in _STRIDES}
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    stored |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    stored = _stored(graph)
     shapes = {node.input[1] for node in graph.node if node.op_type == "Reshape"}
     operands = {name for node in graph.node if node.op_type in ("Add", "Sub", "Mul", "Div") for name in node.input}
     for name in stored.keys() & (shapes | operands):
@@ -32,6 +31,22 @@ def shrink(model: onnx.ModelProto, size: Size, side: int, layout: str) -> None:
     del graph.value_info[:]
     for output in graph.output:
         output.type.tensor_type.ClearField("shape")
+
+
+def free_batch(model: onnx.ModelProto) -> None:
+    """Change a graph for one image, in place, into one for any number. Whether that holds must be checked."""
+    graph = model.graph
+    stored = _stored(graph)
+    for name in stored.keys() & {node.input[1] for node in graph.node if node.op_type == "Reshape"}:
+        shape = numpy_helper.to_array(stored[name]).copy()
+        shape[:1] = np.where(shape[:1] == 1, 0, shape[:1])  # 0 keeps the input's length
+        stored[name].CopyFrom(numpy_helper.from_array(shape, stored[name].name))
+    next(value for value in graph.input if value.name not in stored).type.tensor_type.shape.dim[0].dim_param = "batch"
+
+
+def _stored(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    return stored | {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
 
 
 def _smaller_shape(shape: np.ndarray, grids: Mapping[Size, int]) -> np.ndarray:

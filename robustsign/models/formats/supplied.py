@@ -19,7 +19,7 @@ from robustsign.models.formats.metadata import class_names
 from robustsign.models.formats.preprocessing import Integers
 
 Shape = tuple[int | None, ...]  # None for a dimension that is free
-Shrinker = Callable[[int], AbstractContextManager["Supplied"]]  # from the side of a square input
+Shrinker = Callable[[int, bool], AbstractContextManager["Supplied"]]  # from the side of a square input
 _OTHER_TASKS = ("segment", "pose", "obb", "semantic", "depth")  # of Ultralytics' models
 
 
@@ -49,6 +49,11 @@ class Supplied:
     @property
     def fixed_batch(self) -> int | None:
         return self.input_shape[0] if self.input_shape else None
+
+    @property
+    def may_be_random(self) -> bool:
+        """False only where its format shows that it draws no random numbers."""
+        return True
 
     @property
     def has_free_size(self) -> bool:

@@ -22,6 +22,7 @@ class Torchvision(DetectorLayout):
     name = "torchvision"
     position = 70
     needs_nms = False
+    runs_on_windows = True
 
     names: Sequence[str] | None = None
     first_label: int = 1  # 0 is the background's
@@ -83,10 +84,30 @@ class Torchvision(DetectorLayout):
 
     def for_gradients(self, network: nn.Module) -> nn.Module:
         """Return a copy that keeps its weak and its overlapping boxes."""
-        network = copy.deepcopy(network)
+        network = _sharing_weights(network)
         for module in _picking_boxes(network):
             vars(module).update(score_thresh=1e-3, nms_thresh=1.0, detections_per_img=1000)
         return network
+
+    def for_window(self, network: Any, side: int) -> Any:
+        network = _sharing_weights(network)
+        for scaler in _scalers(network):
+            if scaler.fixed_size:
+                raise ValueError("an SSD's boxes are laid out for the whole frame")
+            vars(scaler).update(min_size=(side,), max_size=side)
+        return network
+
+    def own_scaling(self, network: Any) -> tuple[int, int] | None:
+        scalers = _scalers(network) if isinstance(network, nn.Module) else []
+        return (scalers[0].min_size[-1], scalers[0].max_size) if scalers else None
+
+
+def _sharing_weights(network: nn.Module) -> nn.Module:
+    return copy.deepcopy(network, {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())})
+
+
+def _scalers(network: nn.Module) -> list[Any]:
+    return [module for module in network.modules() if type(module).__name__ == "GeneralizedRCNNTransform"]
 
 
 def _picking_boxes(network: nn.Module) -> list[nn.Module]:

@@ -69,7 +69,7 @@ def hiding_attack(setup: Setup) -> Iterator[Row]:
 
 @benchmark("detector_release", on_request=True)
 def suite_against_a_release(setup: Setup) -> Iterator[Row]:
-    """The threats that `--suite all` had before phantoms, and the same by the checkout that ROBUSTSIGN_RELEASE names."""
+    """`--suite all` without the phantoms, and the same by the checkout that ROBUSTSIGN_RELEASE names."""
     release = release_checkout()
     if not (setup.real_data and release):
         yield Row("`--suite all` on a detector", NO_DATA if release else NO_RELEASE)

@@ -19,11 +19,12 @@ import robustsign
 from robustsign.core.storage import digest
 from robustsign.threats.registry import built_in
 from tests.helpers import cli, requirements
+from tests.tiny_detectors import NAMES, SIDE, Squares, save_frames
 
 FILE = Path(__file__).parent / "stored/outcomes.json"
 # A curve or a control is its threat at another strength, and a held form runs with its threat.
 THREATS = {name: one for name, one in built_in().items() if one.about.is_offered}
-_APART = ("sticker_3d", "sticker_certified")
+_APART = ("sticker_3d", "sticker_certified", "phantom", "phantom_optimized")
 _SIDE, _CLASSES = 16, 6
 _BUDGETS = {"eps": 2 / 255, "l2_eps": 0.15, "sticker_size": 2, "effort": 0.1, "pgd_steps": 5, "device": "cpu"}
 _DRIVE = {"drive": "distance=50,speed=100,light=30", "camera": {"focal_length": 500}}  # for signs of 16 px
@@ -59,6 +60,7 @@ class ByMeanImage(nn.Module):
 def found_now(folder):
     """By threat: its revision, a digest of its answers, and a number that sums up its sample picture."""
     tracks, street = _tracks(folder / "tracks"), _street(folder / "street")
+    frames = save_frames(folder / "frames", [[(0, colour, 120, colour)] for colour in range(3)])
     together = [name for name, one in THREATS.items() if name not in _APART and not one.about.held_form_of]
     aimed = requirements(
         folder, *({"condition": name, "read_as": "0", "at_most": 0.1} for name in ("linf", "sticker_optimized"))
@@ -73,6 +75,15 @@ def found_now(folder):
         robustsign.evaluate(Network(), tracks, only="linf_worst,sticker_optimized", require=aimed, limit=8, **common),
         robustsign.evaluate(Network(), tracks, only="sticker_certified", **common),
         robustsign.evaluate(ByMeanImage(street), street, only="sticker_3d", classes="studio", sticker_cm=40, **common),
+        robustsign.evaluate(
+            Squares(),
+            frames,
+            only="phantom,phantom_optimized",
+            classes=NAMES,
+            image_size=SIDE,
+            effort=0.1,
+            device="cpu",
+        ),
     ]
     assert not any("could not be made" in warning for run in runs for warning in run.info["warnings"])
     return {name: _summed_up(name, runs) for name in THREATS}

@@ -13,6 +13,7 @@ from robustsign.core import dask
 from robustsign.evaluation.executors import cluster
 from robustsign.evaluation.store import OutcomeStore
 from tests.helpers import TINY, cli, own_answers, random_pixels, save_onnx, small_cnn
+from tests.tiny_detectors import Squares, save_detector
 
 distributed = pytest.importorskip("distributed", reason="the extra cluster is not installed")
 
@@ -104,3 +105,15 @@ def test_a_wrapped_model_is_certified_there_too(local_cluster):
         robustsign.evaluate, small_cnn(), (pixels, own_answers(small_cnn(), pixels)), "certify", sticker_size=1
     )
     assert work(scheduler=local_cluster.scheduler_address).to_frame().equals(work().to_frame())
+
+
+def test_a_drive_and_its_phantoms_come_out_the_same(local_cluster, tmp_path):
+    from tests import drives
+
+    drives.write_video(tmp_path / "drive.mp4")
+    (tmp_path / "drive.csv").write_text(drives.as_table())
+    model = save_detector(tmp_path / "squares.onnx", Squares())
+    options = {"only": "phantom,pgd_transfer", "surrogate": model, "linf_images": 1, "pgd_steps": 1, "effort": 0.05}
+    here = robustsign.evaluate(model, tmp_path, **options).to_frame()
+    there = robustsign.evaluate(model, tmp_path, scheduler=local_cluster.scheduler_address, **options).to_frame()
+    assert there.equals(here) and there.phantoms[0] == drives.expected("majority")[2]

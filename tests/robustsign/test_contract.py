@@ -19,19 +19,20 @@ DARK_BAR = f"{Path(__file__).parents[2]}/examples/dark_bar.py:DarkBar"
 THREATS = {name: one for name, one in built_in().items() if one.about.is_offered} | {"DarkBar": load_threat(DARK_BAR)}
 SMALL = {"eps": 3 / 255, "effort": 0.05, "pgd_steps": 3, "device": "cpu"}
 HELD = {"sticker_held", "sticker_optimized_held", "shadow_held"}
-NOT_ON_FRAMES = {"geometry", "pgd_transfer", "pgd_main"}
-NOT_ON_FRAMES |= {"sticker_3d", "sticker_universal", "sticker_certified"}
+PHANTOMS = {"phantom", "phantom_optimized"}
+NOT_ON_CROPS = dict.fromkeys(PHANTOMS, "is for detectors")
+NOT_ON_FRAMES = {"pgd_main": "no main network", "sticker_certified": "for a classifier", "sticker_3d": "needs street"}
 # By source: the threats that it refuses, each with the reason that it must give.
 REFUSED = {
-    "crops": dict.fromkeys(HELD, "needs --decision"),
-    "approaches": {"sticker_3d": "needs street scenes"},
-    "frames": dict.fromkeys(HELD, "needs --decision") | dict.fromkeys(NOT_ON_FRAMES, "do not suit a detector"),
-    "approaches in frames": dict.fromkeys(NOT_ON_FRAMES, "do not suit a detector"),
+    "crops": dict.fromkeys(HELD, "needs --decision") | NOT_ON_CROPS,
+    "approaches": {"sticker_3d": "needs street scenes"} | NOT_ON_CROPS,
+    "frames": dict.fromkeys(HELD, "needs --decision") | NOT_ON_FRAMES,
+    "approaches in frames": NOT_ON_FRAMES,
 }
 # What each unit of budget allows, written apart from the threats' own code. A new unit needs its line.
 WITHIN = {
     "grey levels": lambda change, n: np.abs(change).max() <= n,
-    "pixels a side": lambda change, n: np.ptp(np.argwhere(change.any(2)), axis=0).max() < n,
+    "pixels a side": lambda change, n: side(change) <= n,
     "cm a side": lambda change, n: 0 < change.any(2).mean() < 0.6,
     "grey levels in all": lambda change, n: (change**2).sum() <= n**2,
     "percent darker": lambda change, n: change.max() <= 0,
@@ -39,12 +40,18 @@ WITHIN = {
     "percent of each colour": lambda change, n: np.abs(change).max() <= 2.55 * n + 0.5,
     "percent of the sign": lambda change, n: change.any(2).mean() <= n / 100,
     "percent of the sign's box": lambda change, n: np.abs(change).max(2).mean() <= 2.55 * n,
-    "percent of the sign's side": lambda change, n: np.ptp(np.argwhere(change.any(2)), axis=0).max() < n * SIGN / 100,
+    "percent of the sign's side": lambda change, n: side(change) - 1 < n * SIGN / 100,
+    "percent of a usual sign's side": lambda change, n: side(change) <= n * SIGN / 100 and np.abs(change).max() <= 64,
+    "severity": lambda change, n: side(change) <= 6 * SIGN,
     "rows": lambda change, n: change.any((1, 2)).sum() <= n,
     "percent of its limits": lambda change, n: change.any(),  # test_road.py holds it to its limits
 }
 NO_BUDGET = dict.fromkeys(["eps", "l2_eps", "sticker_cm", "sticker_area", "shadow", "light_spot"], 0)
 NO_BUDGET |= dict.fromkeys(["colour_cast", "crop_shift", "crop_turn", "crop_scale"], 0)
+
+
+def side(change):
+    return np.ptp(np.argwhere(change.any(2)), axis=0).max() + 1
 
 
 def street(folder):
@@ -88,7 +95,7 @@ def frames(folder):
     (folder / "squares.py").write_text("from tests.tiny_detectors import Squares as load")
     save_frames(folder / "frames", [[(0, 0, 81, 0)], [(0, 0, 82, 0)]])
     options = {"classes": NAMES, "image_size": 224, "sticker_size": "40%", "sticker_positions": 9, "l2_eps": 1}
-    return f"{folder}/squares.py:load", folder / "frames", options
+    return f"{folder}/squares.py:load", folder / "frames", options | {"surrogate": f"{folder}/squares.py:load"}
 
 
 def approaches_in_frames(folder):
@@ -116,8 +123,6 @@ def evaluate(tmp_path_factory):
             options |= {"drive": "distance=40,light=100", "range_distances": [30], "camera": {"focal_length": 200}}
         if source != "crops":
             options.pop("sticker_cm", None)
-        if "frames" in source:
-            options = {key: value for key, value in options.items() if not key.startswith("crop_")}
         return robustsign.evaluate(model, data, only=list(names), threat=threat, **options)
 
     return results
@@ -168,10 +173,13 @@ def test_the_contract_of_every_threat(evaluate, saved, source, name):
     run = saved(source, together)
     if about.kind == "attack":
         examples = [example for example in results.evidence.examples if example["condition"] == name]
+        if (source, name) == ("approaches in frames", "sticker_universal"):  # its one sign has no other to be made on
+            assert results.headline()[name][results.models[0]].status == "unreliable"
+            return
         assert examples
         for example in examples:
             changed, clean = (np.array(Image.open(run / example[key]), int) for key in ("file", "clean"))
             assert WITHIN[about.unit](changed - clean, example["severity"])
-    if about.kind == "attack" and name != "DarkBar":  # whose budget no setting gives
+    if about.kind == "attack" and name not in {"DarkBar", *PHANTOMS}:  # whose budget no setting gives
         nothing = evaluate(source, together, sticker_size="0%", **NO_BUDGET)
         assert outcomes(nothing, name) == outcomes(nothing, "clean")

@@ -20,6 +20,7 @@ class Details(TypedDict, total=False):
     attack: str  # the one whose proposal met the goal
     inherited: bool  # a weaker attack had broken the sign already
     near_tie: bool  # rounding could have changed the answer
+    unanswered: bool  # a rig's table lacks the picture
     random_outputs: bool  # the model scored the same image in two ways
     untried: bool  # no change was proposed
     window: tuple[int, int] | None  # the size of the part of a frame that was searched

@@ -86,6 +86,13 @@ class ColourModel(nn.Module):
         return 10 * images.mean((2, 3))
 
 
+class PrefersRed(ColourModel):
+    """Answers red where the colours are faint."""
+
+    def forward(self, images):
+        return super().forward(images) + torch.tensor([3.0, 0, 0])
+
+
 def colour_pixels(labels, size=(16, 16), seed=0):
     noise = np.random.default_rng(seed).integers(-25, 25, (len(labels), *size, 3))
     return (COLOURS[np.asarray(labels) % 3][:, None, None] + noise).astype(np.uint8)

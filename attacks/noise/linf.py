@@ -26,9 +26,6 @@ _MOST_TARGETS = 9
 _CLEARLY_CLOSER = 0.97
 _CLEARLY_FURTHER = 1.1
 _MOMENTUM = 0.5
-# Times the usual queries, for an image without a gradient to trust.
-_BLIND_SQUARE = 10
-_BLIND_RAYS = 20
 
 _UNBOUNDED = Check(
     "unbounded attack reaches zero",
@@ -100,6 +97,7 @@ class Effort:
     targets: int = 3  # rival classes that are aimed at, one after the other
     restarts: int = 1
     queries: int = 150
+    blind_queries: int = 4500  # for an image without a gradient to trust
 
 
 @dataclass(frozen=True)
@@ -139,11 +137,7 @@ def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scor
     trial.note(has_gradient.nonzero()[:, 0], tried_gradients=True)
     note_wrong_gradients(trial, surrogates)
     trial.note(trial.survivors(reduce(and_, (each.went_uphill for each in progress), has_gradient)), went_uphill=True)
-    for helper in helpers:
-        trial.note(trial.survivors(), tried_transfer=True)
-        steps = ascent.decaying(levels / 2, levels / 8, effort.steps)
-        transfer = Ascent("transfer", ascent.log_odds, steps, 0.9, judge_every_step=True)
-        transfer.run(trial, helper, PixelBounds.around(trial, trial.survivors(), levels))
+    start = _transferred(trial, levels, effort, helpers)
     blind = trial.noted("no_gradient") | trial.noted("wrong_gradient") | trial.noted("went_uphill")
     if surrogates and trial.target.faithful:
         margins = torch.stack([each.lowest_margin for each in progress])
@@ -156,12 +150,39 @@ def worst_case(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scor
             trial.note(row, search_came_closer=bool(closer[row]))
     else:
         square(trial, trial.target.judge, levels, effort.queries, ~blind)
-    if len(trial.survivors(blind)):
-        with torch.no_grad():
-            scores = trial.target.judge(trial.batch.images)
-        has_scores = ((scores != 0) & (scores != 1)).any(1)  # and not just its answer
-        square(trial, trial.target.judge, levels, _BLIND_SQUARE * effort.queries, blind & has_scores)
-        rays(trial, levels, _BLIND_RAYS * effort.queries, blind)
+    _search_blindly(trial, levels, effort.blind_queries, blind, start)
+
+
+def by_queries(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scorer] = ()) -> None:
+    """Search by the model's scores or answers alone, from what fools the `helpers`."""
+    start = _transferred(trial, levels, effort, helpers)
+    _search_blindly(trial, levels, effort.blind_queries, trial.standing, start)
+
+
+def _transferred(trial: Trial, levels: int, effort: Effort, helpers: Sequence[Scorer]) -> Tensor | None:
+    """Try what fools each helper. Return which values the last one's example raises, if there is a helper."""
+    raised = None
+    for helper in helpers:
+        rows = trial.survivors()
+        trial.note(rows, tried_transfer=True)
+        steps = ascent.decaying(levels / 2, levels / 8, effort.steps)
+        transfer = Ascent("transfer", ascent.log_odds, steps, 0.9, judge_every_step=True)
+        reached = transfer.run(trial, helper, PixelBounds.around(trial, rows, levels)).last_point
+        clean = to_levels(trial.batch.images)
+        raised = clean.index_copy(0, rows, reached) > clean
+    return raised
+
+
+def _search_blindly(trial: Trial, levels: int, queries: int, among: Tensor, start: Tensor | None) -> None:
+    """Spend a third of the queries on the scores, where there are any, and the others on the answers."""
+    if not len(trial.survivors(among)):
+        return
+    with torch.no_grad():
+        scores = trial.target.judge(trial.batch.images)
+    has_scores = ((scores != 0) & (scores != 1)).any(1)  # and not just its answer
+    square(trial, trial.target.judge, levels, queries // 3, among & has_scores, start)
+    rays(trial, levels, queries - queries // 3, among & has_scores, start)
+    rays(trial, levels, queries, among & ~has_scores, start)
 
 
 def _gradient_attacks(trial: Trial, scorer: Scorer, levels: int, effort: Effort) -> _Reach:

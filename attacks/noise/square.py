@@ -19,8 +19,13 @@ _LEAST_GAIN = 0.004  # the share by which a new square must lower the strength
 
 
 @torch.no_grad()
-def square(trial: Trial, scorer: Scorer, levels: int, queries: int, among: Tensor | bool = True) -> Tensor:
-    """Run Square (Andriushchenko et al., 2020). Return the lowest margin reached on each image of the batch."""
+def square(
+    trial: Trial, scorer: Scorer, levels: int, queries: int, among: Tensor | bool = True, start: Tensor | None = None
+) -> Tensor:
+    """Run Square (Andriushchenko et al., 2020). Return the lowest margin reached on each image of the batch.
+
+    `start` says which values of each image go up at first. Without it, upright stripes do.
+    """
     rows = trial.survivors(among)
     lowest = torch.full_like(trial.standing, torch.inf, dtype=torch.float32)
     if not len(rows) or not queries:
@@ -29,7 +34,7 @@ def square(trial: Trial, scorer: Scorer, levels: int, queries: int, among: Tenso
     low = bounds.low
     high = bounds.high
     stripes, draws = _draw_search(trial.generators(rows, "square"), queries, low)
-    best = torch.where(stripes, high, low)
+    best = torch.where(stripes if start is None else start[rows], high, low)
     submissions = Submissions(trial, "square", rows)
     for query in range(queries):
         proposal = _repainted(best, low, high, draws[:, query], query / queries) if query else best
@@ -47,7 +52,7 @@ def square(trial: Trial, scorer: Scorer, levels: int, queries: int, among: Tenso
 
 
 @torch.no_grad()
-def rays(trial: Trial, levels: int, queries: int, among: Tensor | bool = True) -> None:
+def rays(trial: Trial, levels: int, queries: int, among: Tensor | bool = True, start: Tensor | None = None) -> None:
     """Search on the judge's answers alone, after RayS (Chen and Gu, 2020).
 
     It holds a sign for each value, and the least strength at which that pattern meets the goal. A repainted square
@@ -59,7 +64,7 @@ def rays(trial: Trial, levels: int, queries: int, among: Tensor | bool = True) -
     clean = to_levels(trial.batch.images[rows])
     rngs = trial.generators(rows, "rays")
     stripes, draws = _draw_search(rngs, queries, clean)
-    signs = torch.where(stripes, 1.0, -1.0).expand_as(clean)
+    signs = torch.where(stripes if start is None else start[rows], 1.0, -1.0).expand_as(clean)
     dither = draw_uniform(rngs, clean.shape[1:], clean) / 2  # lets a strength lie between two grey levels
     strength = clean.new_full((len(rows), 1, 1, 1), _NO_STRENGTH_YET)
     gain = torch.full_like(strength, 0.5)  # the next to try: a great one on the same pattern, the least on a new one

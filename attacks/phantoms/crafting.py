@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,7 +50,7 @@ def craft(approach: ApproachTrial, side: int, steps: int, name: str) -> None:
         spots = [frame.spot(*place, side) for frame in frames[:: ceil(len(frames) / _FRAMES)]]
         scorers = [repaired_surrogates(spot)[0][0] for spot in spots]
         details = {"position": list(place), "side": side, "is_late": number == PLACES}
-        had_gradient |= _Search(approach, spots, scorers, place, name, details).run(steps)
+        had_gradient |= _Search(approach, spots, scorers, place, name, details).run(steps, rng)
     if places and approach.stands:
         approach.note(no_gradient=not had_gradient)
         if had_gradient and not spots[0].random and not gradient_is_true(spots[0], scorers[:1], row):
@@ -67,9 +68,11 @@ class _Search:
     name: str
     details: dict[str, object]
 
-    def run(self, steps: int) -> bool:
+    def run(self, steps: int, rng: np.random.Generator) -> bool:
         """Return whether there was a gradient to follow."""
-        pattern = torch.zeros_like(self.spots[0].batch.images)
+        images = self.spots[0].batch.images
+        # On a blank wall the classes tie, and their gradients may cancel.
+        pattern = images.new_tensor(rng.integers(-2, 3, images.shape))
         velocity = torch.zeros_like(pattern)
         asked_at = -_SURE
         for size in decaying(LEVELS / 2, LEVELS / 16, steps):

@@ -46,12 +46,12 @@ def drawn(effect: Effect, batch: Batch, parameters: Tensor) -> Tensor:
 class EffectSearch:
     """Tries the effect's grid, then rounds of an evolution strategy. An image is dropped as soon as it is broken."""
 
-    def __init__(self, trial: Trial, effect: Effect, name: str, queries: int) -> None:
+    def __init__(self, trial: Trial, effect: Effect, name: str, queries: int, has_grid: bool = True) -> None:
         """Prepare the search. `queries` is the most that an image gets after the grid."""
         self.trial = trial
         self.effect = effect
         self.name = name
-        self.grid = effect.grid(trial.target.size).numpy()
+        self.grid = effect.grid(trial.target.size).numpy()[: None if has_grid else 0]
         self.generations = ceil(queries / GENERATION)
         self.spent = 0  # queries for each image that still stands
         self.late = len(self.grid) + 0.75 * self.generations * GENERATION

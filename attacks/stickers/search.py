@@ -39,7 +39,7 @@ _PURE_COLOURS = {
     "magenta": (255, 0, 255),
 }
 _MOST_TILES_A_SIDE = 7
-_DENSER = 4  # times the budget, for the near misses and a sample of the other survivors
+DENSER = 4  # times the budget, for the near misses and a sample of the other survivors
 _NEAR_MISS = 0.2  # of the clean margin
 _CHECKED_ONE_IN = 8
 
@@ -177,7 +177,7 @@ def _search_within_budget(scan: Scan, rows: Sequence[int], positions: int, check
             near_misses.append(row)
         if row in near_misses or row in checked or rng.integers(_CHECKED_ONE_IN) == 0:
             denser.append(row)
-    scan.within_budget({row: searches[row] for row in denser}, _DENSER * positions, scorer)
+    scan.within_budget({row: searches[row] for row in denser}, DENSER * positions, scorer)
     for row in denser:
         if row in near_misses:
             trial.note([row], near_miss_fell=not scan.stands(row))

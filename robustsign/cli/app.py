@@ -30,6 +30,9 @@ Models = Annotated[
         help="A name in the run, a saved model's folder, or your own file; add +patchcleanser to wrap it. Repeatable.",
     ),
 ]
+Answers = Annotated[
+    Path | None, typer.Option("--answers", metavar="FILE", help="A handout's filled table, in place of a model.")
+]
 
 
 def command(*groups: list[flags.Option]) -> Callable[[Command], Command]:
@@ -122,21 +125,37 @@ def attack(
     no_baselines: Annotated[
         bool, typer.Option("--no-baselines", help="Without --model: do not train missing baselines.")
     ] = False,
+    answers: Answers = None,
 ) -> int:
     """Test models under corruptions and attacks, and write the report."""
     withdraw_verdict(context.run.folder, replaces_results=True)
-    from robustsign.cli import stages
+    from robustsign.cli import handouts, stages
 
+    if answers:
+        return handouts.grade(context, answers, models or [], needs_requirements=False)
     return stages.attack(context, models or [], train_baselines=not no_baselines)
 
 
 @command(flags.DATA, flags.VERIFY, flags.MODEL)
-def verify(context: "Context", models: Models = None) -> int:
+def verify(context: "Context", models: Models = None, answers: Answers = None) -> int:
     """Run what the requirements need, on more and more images until each is decided."""
     withdraw_verdict(context.run.folder, replaces_results=True)
-    from robustsign.cli import stages
+    from robustsign.cli import handouts, stages
 
+    if answers:
+        return handouts.grade(context, answers, models or [], needs_requirements=True)
     return stages.verify(context, models or [])
+
+
+@command(flags.DATA, flags.HANDOUT)
+def handout(
+    context: "Context",
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="For the pictures and the table.")],
+) -> None:
+    """Write test pictures and a table to fill in, for a rig that can only look at pictures."""
+    from robustsign.cli import handouts
+
+    handouts.handout(context, output)
 
 
 @command(flags.DATA, flags.HARDEN, flags.MODEL)
@@ -170,13 +189,16 @@ def report(
     margin: Annotated[
         str | None, typer.Option(metavar="SHARE", help="The loss that --fail-if-worse tolerates (default: 0.02).")
     ] = None,
+    bundle: Annotated[
+        Path | None, typer.Option(metavar="FILE.zip", help="Also pack the run's evidence into this one file.")
+    ] = None,
 ) -> int:
-    """Rebuild the report from stored results, or compare two runs."""
+    """Write the report again from stored results, compare two runs, or pack a run's evidence."""
     folders = runs or [context.run.folder]
     withdraw_verdict(folders[-1], replaces_results=False)
     from robustsign.cli import reporting
 
-    return reporting.report(context, folders, fail_if_worse, margin)
+    return reporting.report(context, folders, fail_if_worse, margin, bundle)
 
 
 @command([flag for flag in flags.DATA if flag.name != "--data"])
@@ -214,14 +236,20 @@ def export(
     using.export(context, models or [], output or output_option)
 
 
-@command(flags.TRUST, flags.THREAT)
+@command(flags.TRUST, flags.THREAT, flags.REPLAY)
 def replay(
-    context: "Context", folder: Annotated[Path | None, typer.Argument(metavar="[RUN]")] = None, models: Models = None
+    context: "Context",
+    place: Annotated[Path | None, typer.Argument(metavar="[RUN | FILE.zip]")] = None,
+    models: Models = None,
 ) -> int:
-    """Confirm a run's saved failing examples on its models again."""
+    """Confirm a run's saved failures on its models again, or check a bundle of evidence."""
+    if place and (place.is_file() or place.suffix.lower() == ".zip") and not place.is_dir():
+        from robustsign.cli import bundles
+
+        return bundles.replay_bundle(context, place, models or [])
     from robustsign.cli import checking
 
-    return checking.replay_run(context, folder or context.run.folder, models or [])
+    return checking.replay_run(context, place or context.run.folder, models or [])
 
 
 @command(flags.DATA, flags.CLUSTER, flags.THREAT)

@@ -86,3 +86,7 @@ STICKER_SIZE = options("Threats", "attack", ["sticker_size"])
 DECISION = options("Video", "attack", ["decision"])
 TRUST = [Option("--trust", bool, "Your own model", "Load formats that can run code: .pt2 and TorchScript.")]
 MODEL = options("Your own model", "model") + TRUST
+HANDOUT = [flag for flag in ATTACK if flag.name not in ("--attack", "--surrogate", "--scheduler", "--queries")]
+HANDOUT += options("The rig", "model", ["image_size", "resize", "fit", "center_share", "letterbox_level", "classes"])
+REPLAY = options("To run a bundle's sample again", "data", ["path", "annotations"])
+REPLAY += options("Your own model", "model", ["classifier"])

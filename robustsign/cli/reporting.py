@@ -14,6 +14,7 @@ from robustsign.core.errors import InputError, some
 from robustsign.core.numbers import decimal_number
 from robustsign.core.run import Run
 from robustsign.data.samples.repeats import Repeats
+from robustsign.report.bundle import refuse_as_place, write_bundle
 from robustsign.report.junit import verdict_in_words
 from robustsign.report.wording import percent, span
 from robustsign.report.writing import write_report
@@ -35,13 +36,19 @@ log = logging.getLogger(__name__)
 _MODELS_PER_TABLE = 4  # to fit a terminal
 
 
-def report(context: Context, folders: Sequence[Path], fail_if_worse: bool, margin: str | None) -> int:
+def report(
+    context: Context, folders: Sequence[Path], fail_if_worse: bool, margin: str | None, bundle: Path | None
+) -> int:
     if len(folders) > 2 or (fail_if_worse and len(folders) < 2):
         raise InputError(
             "Give one run folder, or two to compare: the old one, then the new one. --fail-if-worse needs two."
         )
     if margin is not None and not fail_if_worse:
         raise InputError("--margin would have no effect without --fail-if-worse.")
+    if bundle:
+        if len(folders) > 1:
+            raise InputError("A bundle holds one run. Pack each by itself.")
+        refuse_as_place(bundle)
     tolerated = _share(margin) if fail_if_worse else None
     attack = context.settings.attack
     requirements = read_requirements(Path(attack.require)) if attack.require else None
@@ -51,6 +58,8 @@ def report(context: Context, folders: Sequence[Path], fail_if_worse: bool, margi
     refuse_to_replace(
         folder, (*REPORTS, *(["results.csv"] if attack.frames_per_sign else [])), fail_if_worse or bool(requirements)
     )
+    if results.outdated and bundle:
+        raise InputError(f"A later command in {folder} did not finish, so its results are no evidence. Repeat it.")
     if results.outdated:
         log.warning("A later command in %s did not finish, so these results may be out of date.", folder)
     updates = _judged_otherwise(results, context, requirements)
@@ -65,7 +74,11 @@ def report(context: Context, folders: Sequence[Path], fail_if_worse: bool, margi
             write_csv(folder / "results.csv", results_table(results))
             if len(by_distance := range_table(results)):
                 write_csv(folder / "range.csv", by_distance)
-        return present(results, folder, changes)
+        status = present(results, folder, changes)
+        if bundle:
+            digest = write_bundle(results, judge(results), folder, bundle)
+            say(f"Bundle: {bundle}. File its SHA-256 apart from it: {digest}")
+        return status
 
 
 def _share(margin: str | None) -> float:
@@ -254,7 +267,7 @@ def _print_approaches(results: Results) -> None:
 
 
 def _cell(results: Results, figure: AccuracyFigure) -> str:
-    bound = {"upper": "≤", "lower": "≥"}.get(figure.bound, "")
+    bound = {"upper": "≤", "lower": "≥"}.get(figure.shown_bound, "")
     unreliable = "" if figure.status == "ok" else " !"
     seen = " †" if results.was_trained_on(figure) else ""
     return f"{bound}{percent(figure.accuracy)} ({span(results.interval(figure))}){seen}{unreliable}"

@@ -4,7 +4,7 @@ import re
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from robustsign.attacks.grid import pixels_per_cell
 from robustsign.config.approach import Decision
@@ -46,10 +46,16 @@ def _count_or_all(value: Any) -> int | str:
     raise ValueError("should be a whole number above 0, or all")
 
 
+def _has_no_address(source: str | None) -> str | None:
+    if source and source.lower().startswith(("http://", "https://")):
+        raise ValueError("should be a file, as a served model gives no gradients to transfer")
+    return source
+
+
 class AttackSettings(RoadSettings, DriveSettings):
-    suite: Annotated[str, Caseless, Flag("NAME", "all, corruptions, pgd, sticker, road, range, audit or certify")] = (
-        "all"
-    )
+    suite: Annotated[
+        str, Caseless, Flag("NAME", "all, corruptions, pgd, sticker, road, range, proofs, audit or certify")
+    ] = "all"
     only: Annotated[Names, Flag("A,B", "Just these conditions, such as fog,linf_worst,night+rain")] = []
     extra_attacks: Annotated[
         Names, Flag("NAME", "One more attack, such as torchattacks:APGD", name="attack", repeatable=True)
@@ -59,7 +65,9 @@ class AttackSettings(RoadSettings, DriveSettings):
         BeforeValidator(as_texts),
         Flag("FILE.py:NAME", "A threat of your own. Repeatable", repeatable=True),
     ] = []
-    severity: Annotated[list[Count], BeforeValidator(listed), Flag("A,B", "The corruptions' severity, or several")] = []
+    severity: Annotated[
+        list[Count], BeforeValidator(listed), Flag("A,B", "The severity of corruptions and proofs, or several")
+    ] = []
     tested_classes: Annotated[
         list[str],
         BeforeValidator(as_texts),
@@ -92,7 +100,10 @@ class AttackSettings(RoadSettings, DriveSettings):
     pgd_steps: Count = 40
     effort: Positive = 1  # scales the steps, queries and views of linf_worst, sticker_3d and the road's attacks
     curves: bool = True  # in an audit: accuracy at other values of ε and other sticker sizes
-    surrogate: Annotated[str | None, Flag("MODEL", "A model to transfer adversarial examples from")] = None
+    queries: Annotated[Count, Flag("N", "The most that a search without gradients asks about one image")] = 4500
+    surrogate: Annotated[
+        str | None, AfterValidator(_has_no_address), Flag("MODEL", "A model to transfer adversarial examples from")
+    ] = None
     sticker_size: Annotated[
         Annotated[int | str, BeforeValidator(_pixels_or_percent)] | None,
         Flag("SIDE", "A sticker's side, in the model's pixels or as in 15% (default: 5/32 of a side)"),

@@ -81,6 +81,7 @@ class ModelSettings(Section):
     detector_layout: Annotated[
         str | None, Flag("NAME", "How a detector's outputs are laid out, such as YOLOX, where that cannot be guessed")
     ] = None
+    server_timeout: Annotated[Positive, Flag("SECONDS", "How long to wait for a served model's reply")] = 30
     score: Annotated[float, Field(ge=0.001, lt=1), Flag("X", "A detector's threshold: lower scores are no sign")] = 0.25
     nms_overlap: Annotated[
         float, Field(gt=0, le=1), Flag("IOU", "A detector's NMS drops a box that overlaps a better one by more")

@@ -18,6 +18,10 @@ class RunError(RuntimeError):
     """The input was fine, but the work could not be done."""
 
 
+class ServerError(RunError):
+    """The server of a model failed, or gave what is no answer."""
+
+
 class DivergedError(RunError):
     """A training's loss is no longer finite."""
 

@@ -28,6 +28,8 @@ FORMAT_VERSIONS = {
     "table": 1,
     "trial": 2,
     "results": 3,
+    "handout": 1,
+    "bundle": 1,
 }
 
 

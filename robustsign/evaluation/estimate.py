@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +12,15 @@ from robustsign.attacks.budgets import LinfBudget
 from robustsign.attacks.goals import ANY_WRONG
 from robustsign.evaluation.jobs import Jobs
 from robustsign.evaluation.plan import Plan, PlannedFigure
+from robustsign.evaluation.planning.transfer import STAND_IN_QUERIES
 from robustsign.evaluation.run import grouped
 from robustsign.evaluation.sources.pictures import Reader
 from robustsign.evaluation.sources.source import SignSource
 from robustsign.evaluation.store import OutcomeStore
+from robustsign.evaluation.subject import Subject
 from robustsign.models.model import Classifier
 from robustsign.threats.corruptions import CLEAN
-from robustsign.threats.threat import Certificate, Corruption, with_weaker_attacks
+from robustsign.threats.threat import BaseThreat, Certificate, Corruption, with_weaker_attacks
 
 log = logging.getLogger(__name__)
 # Less work than this is not worth an estimate.
@@ -26,13 +28,17 @@ _FEWEST_SECONDS = 60
 _FEWEST_PASSES_OF_CROPS = 1000
 _FEWEST_PASSES_OF_FRAMES = 100
 _PASSES_TO_BREAK = 10  # an image that an attack breaks at once
+_QUERIES_OF_CHECKS = 1000  # of the model's preprocessing and identity, and for the report
 _TIMED_PIXELS = 2**17
 _USUAL_SIGN = 100  # the side for which threats on frames are set up
 
 
 def announce_time(plan: Plan, store: OutcomeStore) -> None:
     """Log a range, as an attack's time depends on how many images withstand it. A cluster's speed is not known."""
-    if plan.settings.attack.scheduler or not log.isEnabledFor(logging.INFO):
+    if not log.isEnabledFor(logging.INFO) or any(subject.model.is_rig for subject in plan.subjects):
+        return
+    _announce_queries(plan, store)
+    if plan.settings.attack.scheduler:
         return
     source = plan.source
     runnable = [figure for figure in plan.all_figures if figure.can_run]
@@ -55,6 +61,20 @@ def announce_time(plan: Plan, store: OutcomeStore) -> None:
         )
 
 
+def _announce_queries(plan: Plan, store: OutcomeStore) -> None:
+    """Whoever owns a sealed system wants to know beforehand how often it will be asked."""
+    for subject in plan.subjects:
+        figures = [figure for figure in plan.all_figures if figure.subject is subject and figure.can_run]
+        is_attacked = not all(isinstance(figure.threat, Corruption) for figure in figures)
+        if subject.model.is_served or (is_attacked and not subject.model.has_gradients):
+            jobs = Jobs(plan.source, store)
+            size = _size_for(plan.source, subject)
+            queries = sum(answers * threat.most_queries(size) for threat, answers in _unfinished(jobs, figures))
+            if queries:
+                checks = _QUERIES_OF_CHECKS + STAND_IN_QUERIES * any(one.threat.inputs.helper for one in figures)
+                log.info("This will ask %s about up to %s images.", subject.model.name, f"{queries + checks:,}")
+
+
 def duration(seconds: float) -> str:
     if seconds < 60:
         return "under a minute"
@@ -64,10 +84,26 @@ def duration(seconds: float) -> str:
     return "about a minute"
 
 
+def _size_for(source: SignSource, subject: Subject) -> tuple[int, int]:
+    return (_USUAL_SIGN, _USUAL_SIGN) if source.on_frames else subject.model.size
+
+
 def _passes(jobs: Jobs, figures: Sequence[PlannedFigure]) -> tuple[int, int]:
     """Return the fewest and the most passes of one bare model that the unfinished outcomes take."""
     subject = figures[0].subject
-    size = (_USUAL_SIGN, _USUAL_SIGN) if jobs.source.on_frames else subject.model.size
+    size = _size_for(jobs.source, subject)
+    least = 0
+    most = 0
+    for threat, answers in _unfinished(jobs, figures):
+        passes = threat.passes(size) if subject.model.has_gradients else threat.most_queries(size)
+        least += answers * min(passes, _PASSES_TO_BREAK)
+        most += answers * passes
+    return least, most
+
+
+def _unfinished(jobs: Jobs, figures: Sequence[PlannedFigure]) -> Iterator[tuple[BaseThreat, int]]:
+    """Yield each threat of one model's figures, with the bare model's passes for one answer on all that it lacks."""
+    subject = figures[0].subject
     samples = {
         (threat, figure.images.tobytes()): figure.images
         for figure in figures
@@ -76,15 +112,10 @@ def _passes(jobs: Jobs, figures: Sequence[PlannedFigure]) -> tuple[int, int]:
     }
     defence = subject.model.defence if isinstance(subject.model, Classifier) else None
     passes_per_answer = defence.passes_per_answer if defence else 1
-    least = 0
-    most = 0
     for (threat, _), images in samples.items():
         units = jobs.source.units(subject, threat, images)
         left = int((~jobs.store.finished(jobs.number(subject, threat), units)).sum())
-        answers = left if isinstance(threat, Certificate) else left * passes_per_answer
-        least += answers * min(threat.passes(size), _PASSES_TO_BREAK)
-        most += answers * threat.passes(size)
-    return least, most
+        yield threat, left if isinstance(threat, Certificate) else left * passes_per_answer
 
 
 @torch.no_grad()

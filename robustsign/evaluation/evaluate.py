@@ -1,10 +1,12 @@
 """Carries out a plan: runs what is not stored yet, and summarises the outcomes as results."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 
 from robustsign.evaluation import sequential
+from robustsign.evaluation.confirming import confirm_stored, confirm_unchanged
 from robustsign.evaluation.estimate import announce_time
 from robustsign.evaluation.evidence.collecting import add_evidence
 from robustsign.evaluation.evidence.envelope import envelope
@@ -21,19 +23,27 @@ from robustsign.threats.corruptions import CLEAN
 
 
 def carry_out(
-    plan: Plan, store: OutcomeStore, evidence: bool = True, earlier: Path | None = None, workers: int = 1
+    plan: Plan,
+    store: OutcomeStore,
+    evidence: bool = True,
+    earlier: Path | None = None,
+    workers: int = 1,
+    execute: Executor | None = None,
 ) -> Results:
     """Where the folder `earlier` holds the same results, their evidence is taken over.
 
     `workers` is the most processes to start. Each imports the main script, so only our commands ask for several.
+    `execute` takes the place of the models, for a rig.
     """
     # The caller's own random numbers stay as they were.
-    with torch.random.fork_rng([]), executor_for(plan, workers) as execute:
-        summary = _measured(plan, store, execute)
+    with torch.random.fork_rng([]), nullcontext(execute) if execute else executor_for(plan, workers) as executor:
+        confirm_stored(plan, store)
+        summary = _measured(plan, store, executor)
         results = summary.results
         results.info["warnings"] += logged(_simulation_warnings(results))
         if evidence:
             results.info["warnings"] += logged(add_evidence(summary, store, earlier))
+        confirm_unchanged(plan, store)
     store.finish()
     results.evidence.envelope = list(envelope(results, plan.dataset))
     return results

@@ -38,7 +38,13 @@ class Jobs:
         return storage.digest([revisions, subject.identity, data, repr(threat), source.seed])
 
     def number(self, subject: Subject, threat: BaseThreat) -> int:
-        return self.store.job(lifetime_of(subject, threat) + self.key(subject, threat))
+        server = _server_of(subject) if subject.model.is_served else ""
+        return self.store.job(lifetime_of(subject, threat) + server + self.key(subject, threat))
+
+    def forget_served(self, subject: Subject) -> None:
+        """Forget all that a served model answered, also under threats that this run lacks."""
+        for lifetime in Lifetime:
+            self.store.forget(lifetime + _server_of(subject))
 
     def outcomes(self, figure: PlannedFigure) -> list[Outcome]:
         """Return all the outcomes of a finished figure, without their examples."""
@@ -50,6 +56,10 @@ class Jobs:
     def frames(self, figure: PlannedFigure) -> Callable[[int], FrameRecord]:
         """Return what reads a frame's record by its number. A video has too many to hold them all."""
         return partial(self.store.frame, self.number(figure.subject, figure.threat))
+
+
+def _server_of(subject: Subject) -> str:
+    return f"served:{subject.identity}:"
 
 
 def lifetime_of(subject: Subject, threat: BaseThreat) -> Lifetime:

@@ -19,10 +19,11 @@ from robustsign.attacks.sign import Crop, Sign
 from robustsign.attacks.target import decide
 from robustsign.core.errors import InputError
 from robustsign.data.photos.decoding import open_photo
-from robustsign.models.card import PATCH_CLEANSER_SUFFIX, Card
+from robustsign.models.card import PATCH_CLEANSER_SUFFIX, RIG, Card
 from robustsign.models.formats.user_code import names_code
 from robustsign.models.model import Detector, Model
 from robustsign.models.opening import Opener
+from robustsign.models.serving.address import is_address
 from robustsign.models.spec import ModelSpec, PartSpec
 from robustsign.results.evidence import Example
 from robustsign.threats.abilities import HasFurtherLimits, sized_for
@@ -38,12 +39,16 @@ class Replayed:
     faults: list[str] = field(default_factory=list)
 
 
-def reopen(folder: Path, name: str, card: Card, source: str | None, device: torch.device, trust: bool) -> Model:
-    """Open the model of the run from where it was then, or from `source`. Another model is refused."""
+def reopen(
+    folder: Path, name: str, card: Card, sources: Sequence[str | None], device: torch.device, trust: bool
+) -> Model:
+    """Open the model of the run from where it was then, or from `sources`, by part. Another model is refused."""
+    if card["format"] == RIG:
+        raise InputError(f"{name} is known only by its answers to a handout, so it cannot be asked again.")
 
     def open_part(position: int, part: PartSpec) -> Model:
         called = f"the classifier of {name}" if position else name
-        place = source if source and not position else _former_place(folder, called, part, trust)
+        place = sources[position] or _former_place(folder, called, part, trust)
         model = Opener(part.settings, device, trust).open(place)
         if part.source and part.sha256 != model.card["sha256"]:
             raise InputError(
@@ -59,6 +64,8 @@ def _former_place(folder: Path, name: str, part: PartSpec, trust: bool) -> str:
     place = str(saved) if saved.is_dir() else part.source
     if not place:
         raise InputError(f"{name} came from a Python session. Name it with --model file.py:function.")
+    if is_address(place):  # results may come from anyone, and a token would go along
+        raise InputError(f"Replaying would send pictures to {place}, which the results name. Name it with --model.")
     if names_code(place) and not trust:
         raise InputError(f"Replaying would run the code {place}, which the results name. Pass --trust to allow that.")
     return place

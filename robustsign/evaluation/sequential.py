@@ -50,6 +50,18 @@ def first_look(plan: Plan) -> Plan:
     return replace(plan, figures=figures).with_warnings(warnings)
 
 
+def last_look(plan: Plan) -> Plan:
+    """Return the plan with its largest samples, and no look before them."""
+    plan = first_look(plan)
+    figures = [
+        replace(figure, images=plan.source.first(figure.pool, _most(plan)), early_looks=0)
+        if figure.early_looks
+        else figure
+        for figure in plan.figures
+    ]
+    return replace(plan, figures=figures, is_sequential=False)
+
+
 def next_look(plan: Plan, results: Results) -> Plan | None:
     """Return the plan with larger samples for the undecided requirements, or None if none can grow."""
     undecided = {

@@ -59,15 +59,15 @@ class OutcomeStore:
         self._database.executescript(_SCHEMA)
         if "legible" not in [name for _, name, *_ in self._database.execute("PRAGMA table_info(outcomes)")]:
             self._database.execute("ALTER TABLE outcomes ADD COLUMN legible INTEGER")
-        self._forget(Lifetime.ONE_COMMAND)
+        self.forget(Lifetime.ONE_COMMAND)
 
     def finish(self) -> None:
         """Forget the outcomes of users' code, once an evaluation has its results."""
-        self._forget(Lifetime.ONE_COMMAND)
-        self._forget(Lifetime.UNTIL_FINISHED)
+        self.forget(Lifetime.ONE_COMMAND)
+        self.forget(Lifetime.UNTIL_FINISHED)
 
-    def _forget(self, lifetime: Lifetime) -> None:
-        jobs = self._database.execute("SELECT id FROM jobs WHERE key LIKE ?", (f"{lifetime}%",)).fetchall()
+    def forget(self, start_of_key: str) -> None:
+        jobs = self._database.execute("SELECT id FROM jobs WHERE key LIKE ?", (f"{start_of_key}%",)).fetchall()
         self._database.executemany("DELETE FROM outcomes WHERE job = ?", jobs)
         self._database.executemany("DELETE FROM frames WHERE job = ?", jobs)
         self._database.executemany("DELETE FROM jobs WHERE id = ?", jobs)

@@ -87,6 +87,9 @@ def _figure(plan: Plan, jobs: Jobs, planned: PlannedFigure, doubts: list[checks.
 
 
 def _findings(threat: BaseThreat, outcomes: Sequence[Outcome]) -> list[checks.Finding]:
+    if unanswered := sum(bool(outcome.details.get("unanswered")) for outcome in outcomes):
+        reason = f"the table has no answer for {unanswered:,} of its pictures, which count as wrong"
+        return [checks.Finding("every picture is answered", False, unanswered, reason)]
     if isinstance(threat, Corruption) or not threat.severity:
         return []
     particular = [checks.TRIES_EVERY_IMAGE] if threat.author else []

@@ -8,6 +8,8 @@ from robustsign.models.exposure import Exposure
 OURS = "robustsign"
 ONNX = "ONNX"
 PYTHON = "Python"
+SERVED = "Open Inference Protocol"
+RIG = "answers to a handout"
 
 PATCH_CLEANSER_SUFFIX = "+patchcleanser"  # ends the name of a wrapped model
 
@@ -15,6 +17,14 @@ PATCH_CLEANSER_SUFFIX = "+patchcleanser"  # ends the name of a wrapped model
 class FileFacts(TypedDict):
     name: str
     sha256: str
+
+
+class ServerFacts(TypedDict):
+    """As the server states them. Each is empty where it does not."""
+
+    name: str
+    version: str
+    model_version: str
 
 
 class DetectorFacts(TypedDict):
@@ -52,6 +62,7 @@ class Card(TypedDict, total=False):
     format: str
     sha256: str | None  # of its file
     files: list[FileFacts]  # where it has several
+    server: ServerFacts  # where it is served
     given_name: str  # before it was told apart from others of that name
     notes: list[str]
     # How a user's model is run.

@@ -13,7 +13,7 @@ from robustsign.attacks.detectors.detector import DetectorPipeline
 from robustsign.attacks.target import Target
 from robustsign.core.errors import InputError
 from robustsign.data.photos.framing import Framing, Size
-from robustsign.models.card import OURS, Card
+from robustsign.models.card import OURS, RIG, SERVED, Card
 from robustsign.models.formats.adapters import Adapted
 
 if TYPE_CHECKING:
@@ -67,6 +67,15 @@ class Model(ABC):
     def is_code(self) -> bool:
         """Whether a part of it is a user's Python code, which no hash covers wholly."""
         return any(part.network is not None for part in self.parts)
+
+    @property
+    def is_served(self) -> bool:
+        return any(part.card["format"] == SERVED for part in self.parts)
+
+    @property
+    def is_rig(self) -> bool:
+        """Whether it is known only by its answers to a handout, and so cannot be asked about other pictures."""
+        return self.card["format"] == RIG
 
     def named(self, name: str) -> Self:
         return replace(self, name=name)

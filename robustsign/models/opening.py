@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -31,6 +31,7 @@ from robustsign.models.formats.user_code import names_code
 from robustsign.models.model import Classifier, Detector, Model
 from robustsign.models.output_names import TEXT_ORDER, output_names
 from robustsign.models.saved import open_saved
+from robustsign.models.serving.address import Address, is_address, token
 
 log = logging.getLogger(__name__)
 _DETECTOR_SETTINGS = {"detector_layout", "score", "nms_overlap", "sign_outputs"}  # that mean nothing to a classifier
@@ -46,6 +47,7 @@ class Opener:
     trust: bool = False
     dataset: Dataset | None = None
     sticker_size: int | str | None = None  # for a source that ends in +patchcleanser
+    servers: set[str] = field(default_factory=set)  # that it has opened models of
 
     def open(self, source: str | Path | Callable[..., Any]) -> Model:
         if self.settings.classifier:
@@ -55,7 +57,7 @@ class Opener:
         return self._from_source(str(source))
 
     def _two_stages(self, detector: str | Path | Callable[..., Any], classifier: str) -> Model:
-        of_detector = self.settings.model_dump(exclude_unset=True, include=_DETECTOR_SETTINGS)
+        of_detector = self.settings.model_dump(exclude_unset=True, include={*_DETECTOR_SETTINGS, "server_timeout"})
         of_classifier = self.settings.model_dump(exclude_unset=True, exclude=_DETECTOR_SETTINGS | _TWO_STAGE_SETTINGS)
         finder = replace(self, settings=ModelSettings(**of_detector)).open(detector)
         reader = replace(self, settings=ModelSettings(**of_classifier)).open(classifier)
@@ -68,6 +70,8 @@ class Opener:
             # Our own models train on masks for the paper's sticker, at either of their sizes.
             size = USUAL_STICKER if self.sticker_size is None and bare.is_ours else self.sticker_size
             return with_patch_cleanser(bare, AttackSettings(sticker_size=size).sticker_side(bare.size))
+        if is_address(source):
+            return self._served(Address.of(source))
         if names_code(source):
             return self._model(python_objects.from_source(source, self.device, self._most_classes()), source)
         if (path / "model.json").exists() or (path / "weights.safetensors").exists():
@@ -75,6 +79,14 @@ class Opener:
         if not path.exists():
             raise InputError(f"There is no model at {path}.")
         return self._model(read_model(path, self.device, self.trust), str(path))
+
+    def _served(self, address: Address) -> Model:
+        from robustsign.models.serving.served import ServedModel
+
+        self.servers.add(address.origin)
+        if len(self.servers) > 1 and token():
+            raise InputError(f"A token is for one server, and {some(sorted(self.servers))} are two. Test each apart.")
+        return self._model(ServedModel(address, self.settings.server_timeout), str(address))
 
     def _model(self, supplied: Supplied, source: str) -> Model:
         supplied.check_preprocessing(given=self.settings.model_dump(exclude_unset=True, exclude_none=True))
@@ -208,5 +220,7 @@ def _recorded(
     found = {"input_range": preprocessing.input_range, "layout": preprocessing.layout, "image_size": size}
     # Validated again, so that a default of 1 and a flag of 1.0 give one digest.
     complete = ModelSettings.model_validate(settings.model_dump() | found)
-    recorded = complete.model_dump(exclude={"classes", "model_output", *_TWO_STAGE_SETTINGS, *leaving_out})
+    recorded = complete.model_dump(
+        exclude={"classes", "model_output", "server_timeout", *_TWO_STAGE_SETTINGS, *leaving_out}
+    )
     return recorded | {"grey": preprocessing.grey}

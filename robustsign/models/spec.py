@@ -51,7 +51,12 @@ def stated_settings(card: Card) -> ModelSettings:
     """
     recorded = {key: value for key, value in card.get("preprocessing", {}).items() if key != "grey"}
     numbers = [str(output) for output in range(card.get("outputs", 0))]
-    reading: dict[str, Any] = {"model_output": card.get("output", DEFAULT_OUTPUT), "classes": numbers or None}
+    # A card may come from anyone, so it names no file and no code to open.
+    reading: dict[str, Any] = {
+        "classifier": None,
+        "model_output": card.get("output", DEFAULT_OUTPUT),
+        "classes": numbers or None,
+    }
     if "detector" in card:
         reading["detector_layout"] = card["detector"]["layout"]
     return ModelSettings.model_validate(ModelSettings().model_dump() | recorded | reading)

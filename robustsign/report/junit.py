@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from xml.etree import ElementTree
 
 from robustsign.report.wording import percent, span
@@ -19,11 +20,15 @@ def junit_xml(verdicts: Sequence[Verdict], gate: Sequence[GateCheck] = ()) -> by
     counts = {f"{tag}s": str(sum(case[2] == outcome for case in cases)) for outcome, tag in _TAGS.items()}
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(suites, "testsuite", counts, name="robustsign", tests=str(len(cases)))
-    for model, name, outcome, message in cases:
+    for (model, name, outcome, message), verdict in zip_longest(cases, verdicts):
         case = ElementTree.SubElement(suite, "testcase", classname=model, name=name)
         # Some dashboards show only the attribute, and others only the body.
         attributes = {"message": message, "type": outcome} if outcome in _TAGS else {}
         ElementTree.SubElement(case, _TAGS.get(outcome, "system-out"), attributes).text = message
+        if traces := verdict and verdict.requirement.model_dump(include={"id", "hazard"}, exclude_defaults=True):
+            properties = ElementTree.SubElement(case, "properties")
+            for key, value in traces.items():
+                ElementTree.SubElement(properties, "property", name=key, value=value)
     ElementTree.indent(suites)
     xml = _NOT_IN_XML.sub("?", ElementTree.tostring(suites, "unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{xml}'.encode()

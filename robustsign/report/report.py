@@ -34,7 +34,8 @@ class Cell:
 
     @property
     def text(self) -> str:
-        return _SAYS_NOTHING.get((self.figure.bound, self.rate)) or wording.bounded(self.rate, self.figure.bound)
+        bound = self.figure.shown_bound
+        return _SAYS_NOTHING.get((bound, self.rate)) or wording.bounded(self.rate, bound)
 
     @property
     def count(self) -> str:

@@ -33,7 +33,7 @@ from robustsign.threats.description import BOUNDS, Description
 log = logging.getLogger(__name__)
 _SCOPE = TypeAdapter(Scope)
 _FRAME_COUNTS = TypeAdapter(FrameCounts)
-_KINDS: dict[str, Any] = {bound: kind for kind, bound in BOUNDS.items()}
+_KINDS: dict[str, Any] = {bound: kind for kind, bound in BOUNDS.items()} | {"exact": "attack"}
 
 
 def save_results(results: Results, folder: Path) -> None:
@@ -48,10 +48,10 @@ def save_results(results: Results, folder: Path) -> None:
     pictures = dict(results.pictures.items() - unchanged)
     stale = dict(found.items() - unchanged)
     # The pictures of the same results are simply replaced, unless somebody has edited one.
-    are_replaced = is_same and earlier.get("evidence_sha256") in (None, _pictures_digest(found))
+    are_replaced = is_same and earlier.get("evidence_sha256") in (None, pictures_digest(found))
     storage.remove(staging)
     try:
-        _write_tables(results, staging)
+        write_tables(results, staging)
         for path, picture in pictures.items():
             (staging / path).parent.mkdir(parents=True, exist_ok=True)
             (staging / path).write_bytes(picture)
@@ -69,7 +69,7 @@ def save_results(results: Results, folder: Path) -> None:
     (folder / OUTDATED).unlink(missing_ok=True)
 
 
-def _write_tables(results: Results, folder: Path) -> None:
+def write_tables(results: Results, folder: Path) -> None:
     csv_files.write_outcomes(results, folder / "outcomes.csv")
     write_csv(folder / "results.csv", results_table(results))
     if decision_of(results):
@@ -98,7 +98,7 @@ def _write_tables(results: Results, folder: Path) -> None:
         "properties": csv_files.write_properties(results.properties, folder / "properties.csv"),
         "properties_sha256": storage.file_digest(folder / "properties.csv"),
         "outcomes_sha256": storage.file_digest(folder / "outcomes.csv"),
-        "evidence_sha256": _pictures_digest(results.pictures),
+        "evidence_sha256": pictures_digest(results.pictures),
     }
     whole = {**results.info, **vars(results.evidence), **content}
     storage.write_json(folder / "results.json", "results", without_home(whole))
@@ -139,7 +139,7 @@ def read_content(folder: Path) -> dict[str, Any]:
     return content
 
 
-def load_results(folder: Path) -> Results:
+def load_results(folder: Path, checks_hashes: bool = True) -> Results:
     """Read the results in a folder. That needs neither the models nor the data."""
     content = read_content(folder)
     if "class_table" not in content:
@@ -148,7 +148,7 @@ def load_results(folder: Path) -> Results:
     for name in ("outcomes", "properties"):
         path = folder / f"{name}.csv"
         expected = content.get(f"{name}_sha256")
-        if expected and (not path.is_file() or storage.file_digest(path) != expected):
+        if expected and checks_hashes and (not path.is_file() or storage.file_digest(path) != expected):
             raise storage.damaged(path)
     table = TypeAdapter(ClassTable).validate_python(content["class_table"])
     threats = TypeAdapter(dict[str, Description]).validate_python(content["threats"])
@@ -183,7 +183,9 @@ def _of_format_1(content: dict[str, Any]) -> dict[str, Any]:
     from robustsign.threats.catalogue import Catalogue
     from robustsign.threats.noise import Torchattack
 
-    attack = AttackSettings(**content["settings"]["attack"] | {"extra_attacks": [], "sticker_image": None})
+    attack = AttackSettings(
+        **content["settings"]["attack"] | {"extra_attacks": [], "threat": [], "sticker_image": None}
+    )
     catalogue = Catalogue(attack)
     conditions = [figure["condition"] for figure in content["figures"]]
     catalogue.threats |= {name: Torchattack(name) for name in conditions if name.startswith("torchattacks:")}
@@ -220,7 +222,7 @@ def stored_evidence(folder: Path, key: str) -> tuple[Evidence, dict[str, bytes]]
     if content.get("evidence_key") != key:
         return None
     pictures = _read_pictures(folder, _picture_paths(content))
-    return (_evidence(content), pictures) if _pictures_digest(pictures) == content["evidence_sha256"] else None
+    return (_evidence(content), pictures) if pictures_digest(pictures) == content["evidence_sha256"] else None
 
 
 def _evidence(content: Mapping[str, Any]) -> Evidence:
@@ -242,5 +244,5 @@ def _read_pictures(folder: Path, paths: Iterable[str]) -> dict[str, bytes]:
     return {path: (folder / path).read_bytes() for path in paths if (folder / path).is_file()}
 
 
-def _pictures_digest(pictures: Mapping[str, bytes]) -> str:
+def pictures_digest(pictures: Mapping[str, bytes]) -> str:
     return storage.digest({path: crc32(picture) for path, picture in pictures.items()})

@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 
 from robustsign.attacks.grid import is_near_usual_size
+from robustsign.config.attack import AttackSettings
 from robustsign.core.errors import InputError, some
 from robustsign.results.approaches import decision_of
 from robustsign.results.derived import EVERY_THREAT
 from robustsign.results.facts import ModelFacts, severity_table_of
 from robustsign.results.results import MISSED, NO_FAIR_SAMPLE, AccuracyFigure, Results
+
+_DEFAULTS = AttackSettings().model_dump(mode="json")
 
 
 class Mismatch(Enum):
@@ -150,7 +153,7 @@ def _other_settings(old: Results, first: AccuracyFigure, new: Results, second: A
     before = _test_settings(old, first, table_matters)
     after = _test_settings(new, second, table_matters)
     for key in before:
-        if before[key] != after.get(key):
+        if before[key] != after.get(key, before[key]):
             return f"it was run with another {key} ({before[key]} and {after.get(key)})"
     if first.scope.classes != second.scope.classes or not _are_samples_of_one_pool(first, second):
         return "it was run on different images; use the same --limit or --first, --class and --seed"
@@ -186,7 +189,8 @@ def _test_settings(results: Results, figure: AccuracyFigure, table_matters: bool
     if threat.kind == "attack":
         found["suite"] = "audit" if settings["attack"]["suite"] == "audit" else "all"
     found |= {"strength": threat.strength(figure.severity), "file of the user's": threat.content[:12] or "none"}
-    return found | {key: settings["attack"].get(key) for key in threat.settings}
+    # A setting that an older run lacks meant what its default means today.
+    return found | {key: settings["attack"].get(key, _DEFAULTS.get(key)) for key in threat.settings}
 
 
 def _renumbered(figure: AccuracyFigure, old: Results, new: Results) -> AccuracyFigure:

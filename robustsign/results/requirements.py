@@ -34,6 +34,7 @@ from robustsign.threats.description import Description, parts_of
 _PER_FRAME = {"false_alarms": "false alarms", "imagined": "imagined signs", "phantoms": "accepted phantoms"}
 _Count = Literal["missed", "misread", "imagined", "false_alarms", "phantoms"]
 _Texts = Annotated[list[str], BeforeValidator(as_texts)]
+_Label = Annotated[str, BeforeValidator(lambda value: str(value).strip() if type(value) in (int, str) else value)]
 _Clauses = Annotated[_Texts, AfterValidator(lambda clauses: sorted(" ".join(where.parse(c)) for c in clauses))]
 
 
@@ -45,6 +46,8 @@ class Requirement(Section):
     """
 
     name: str = ""
+    id: _Label = ""  # by which the user's own documents know it
+    hazard: _Label = ""  # that it guards against
     condition: Annotated[str, BeforeValidator(lambda name: "+".join(parts_of(str(name))))]
     drive: GivenDrive = None  # the units of the condition drive, in place of those of --drive
     severity: int | None = Field(default=None, ge=0)
@@ -96,12 +99,16 @@ class Requirement(Section):
 
     @property
     def title(self) -> str:
-        return self.name or self.in_words()
+        return self.traced(self.name or self.in_words())
+
+    def traced(self, words: str) -> str:
+        """Put the words between its id and its hazard."""
+        return f"{self.id and f'[{self.id}] '}{words}{self.hazard and f' (hazard: {self.hazard})'}"
 
     @property
     def key(self) -> str:
         """A digest of what it demands, which is the same under any name and at any place in a file."""
-        return storage.digest(self.model_dump(exclude={"name"}, exclude_defaults=True))[:12]
+        return storage.digest(self.model_dump(exclude={"name", "id", "hazard"}, exclude_defaults=True))[:12]
 
     @property
     def threshold(self) -> float:
@@ -217,7 +224,7 @@ def read_requirements(path: Path) -> list[Requirement]:
     if not entries or not isinstance(entries, list):
         raise InputError(f"{path} has no requirements. Start each one with the line [[requirement]].")
     all_places = _places(path)
-    requirements = []
+    requirements: list[Requirement] = []
     for number, entry in enumerate(entries):
         places = all_places[number] if number < len(all_places) else {"": f"{path}, requirement {number + 1}"}
         try:
@@ -227,6 +234,9 @@ def read_requirements(path: Path) -> list[Requirement]:
         requirement._places = places
         with requirement.blamed("where"):
             where.refuse_unclear_numbers(requirement.where)
+        with requirement.blamed("id"):
+            if requirement.id and requirement.id.casefold() in (other.id.casefold() for other in requirements):
+                raise InputError(f"an earlier requirement has the id {requirement.id} too. Give each its own.")
         requirements.append(requirement)
     return requirements
 

@@ -73,6 +73,15 @@ class AccuracyFigure:
         return BOUNDS[self.threat.kind]
 
     @property
+    def is_exact(self) -> bool:
+        """Whether an attack tried everything within its budget, so that no better one exists."""
+        return self.threat.is_exhaustive and self.status == "ok"
+
+    @property
+    def shown_bound(self) -> str:
+        return "exact" if self.is_exact else self.bound
+
+    @property
     def accuracy(self) -> float:
         return float(self.correct.mean()) if len(self.correct) else np.nan  # all approaches may be too short
 
@@ -150,7 +159,8 @@ class Results:
     @property
     def blind_models(self) -> dict[str, str]:
         """The detectors that find almost no clean sign, each with the reason that all its figures are unreliable."""
-        return {one.model: one.reason for one in self.figures if one.condition == "clean" and one.status != "ok"}
+        clean = [figure for figure in self.figures if figure.condition == "clean" and self.of_detectors]
+        return {figure.model: figure.reason for figure in clean if figure.status != "ok"}
 
     @property
     def rendered_scene(self) -> Literal["studio", "street"] | None:
@@ -244,7 +254,7 @@ class Results:
             "accuracy": figure.accuracy,
             "ci_low": low,
             "ci_high": high,
-            "bound": figure.bound,
+            "bound": figure.shown_bound,
             "status": figure.status,
             "reason": figure.reason,
             "clean_correct": int(self.clean_correct(figure).sum()),

@@ -22,6 +22,7 @@ EXIT_STATUS = {PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
 _WHY_PASSED = {
     "measured": "The whole interval meets the threshold.",
     "upper": "The attack did not refute it; a better attack may exist.",
+    "exact": "Every picture within the budget was tried, which proves it up to sampling error.",
     "lower": "The certificate proves it, up to sampling error.",
 }
 _POSITIONS_UNTRIED = " It did not try every position of the sticker."
@@ -61,13 +62,13 @@ class Verdict:
     @property
     def passing_bound(self) -> str | None:
         """The bound of the figure that a pass rests on. None for any other outcome, or without a figure."""
-        return self.figure.bound if self.figure and self.outcome == PASS else None
+        return self.figure.shown_bound if self.figure and self.outcome == PASS else None
 
     @property
     def wording(self) -> str:
         if self.passing_bound == "upper":
             return "not refuted"
-        return "proven" if self.passing_bound == "lower" else self.outcome
+        return "proven" if self.passing_bound in ("lower", "exact") else self.outcome
 
 
 def worst_of(outcomes: Iterable[str]) -> str:
@@ -314,7 +315,7 @@ class _Case:
             reason = f"It meets the threshold only in the simulation. {grounds.in_words()}"
             found = replace(self._inconclusive(reason), more_images_help=high - grounds.allowance >= threshold)
         else:
-            reason = _WHY_PASSED[figure.bound] + (_POSITIONS_UNTRIED if figure.left_positions_untried else "")
+            reason = _WHY_PASSED[figure.shown_bound] + (_POSITIONS_UNTRIED if figure.left_positions_untried else "")
             reason += self._untried(figure) + self._assumptions()
             found = Verdict(self.requirement, self.model, PASS, f"{reason} {grounds.in_words()}".strip())
         rate = 1 - good.mean() if self.scope.read_as else good.mean()

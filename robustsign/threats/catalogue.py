@@ -127,7 +127,8 @@ def _drive_needs_own_figure(settings: AttackSettings, asked_for: Sequence[BaseTh
 
 
 def _takes_severity(threat: BaseThreat) -> bool:
-    return (threat.condition if isinstance(threat, AttackUnder) else threat).about.unit == "severity"
+    about = (threat.condition if isinstance(threat, AttackUnder) else threat).about
+    return about.unit == "severity" or about.is_exhaustive
 
 
 def _at_default(threat: BaseThreat, request: Request) -> Description:

@@ -261,6 +261,9 @@ class AttackUnder(_OfParts, Attack):
     def passes(self, size: tuple[int, int]) -> int:
         return 2 * self.attack.passes(size)  # every pass is a whole one, and has the condition's cost too
 
+    def most_queries(self, size: tuple[int, int]) -> int:
+        return self.attack.most_queries(size)
+
     def allows(self, change: Tensor, regions: Tensor | None) -> Tensor:
         return self.attack.allows(change, regions)
 
@@ -280,6 +283,7 @@ class AttackUnder(_OfParts, Attack):
             checked_by=under(about.checked_by),
             held_form_of=under(about.held_form_of),
             suite="",
+            is_exhaustive=False,  # it meets one draw of the condition
         )
 
 

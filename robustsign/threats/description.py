@@ -30,6 +30,7 @@ class Description:
     highest_severity: int = 0  # where the severities are the steps of a scale
     in_benchmark: bool = False  # one of the 15 corruptions of Hendrycks and Dietterich
     same_at_any_size: bool = False  # whether it means the same to models with different input sizes
+    is_exhaustive: bool = False  # whether it tries every change within its budget, so that its figure is exact
     counts_frames: bool = False  # whether its figure is the share of frames without a false sign, and no accuracy
     lasts: bool = False  # whether what is random in it stays on a sign or a lens through an approach
     held_form_of: str = ""  # the attack that this one keeps in place through an approach, under --decision

@@ -98,7 +98,7 @@ class HeldShadow(Held, WorstShadow):
         sentence="One triangle of shade that takes {n}% of the lightness, and stays on the sign through the approach.",
         held_form_of="shadow",
         suite="",  # a report without --decision does not lack it
-        settings=("effort", "decision"),
+        settings=("effort", "queries", "decision"),
     )
     position = 51
     sample = Sample("Shadows held in place", "linf_images", "approach")

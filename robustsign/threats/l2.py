@@ -16,7 +16,7 @@ from robustsign.core.errors import InputError
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
 from robustsign.threats.request import Request
-from robustsign.threats.threat import Attack, Tools
+from robustsign.threats.threat import QUERIES_BESIDE, Attack, Tools
 from robustsign.training.perturbations import with_l2_noise
 
 _USUAL_LEVELS = 127  # at 32 px, where it is a length of 0.5 with pixels in 0..1
@@ -25,12 +25,13 @@ _USUAL_LEVELS = 127  # at 32 px, where it is a length of 0.5 with pixels in 0..1
 @dataclass(frozen=True)
 class WorstL2(Attack):
     steps: int = 20
+    queries: int = 4500  # for an image without a gradient to trust
 
     about = Description(
         "Crafted noise, bounded in total",
         "An attacker shifts the pixels at will, by up to {n} levels in all (the root of the sum of squares).",
         "grey levels in all",
-        settings=("effort",),
+        settings=("effort", "queries"),
         set_by=("l2_eps",),
     )
     revision = 2
@@ -51,7 +52,9 @@ class WorstL2(Attack):
             raise InputError(
                 f"--l2-eps {eps:g} is less than one grey level, so nothing could change. Use 0.004 or more."
             )
-        return replace(self, severity=levels if severity is None else severity, steps=steps)
+        return replace(
+            self, severity=levels if severity is None else severity, steps=steps, queries=request.settings.queries
+        )
 
     def for_sign(self, sign: Sign) -> Self:
         """On frames the budget is stated for the cells of the frame's grid."""
@@ -65,7 +68,10 @@ class WorstL2(Attack):
         l2.worst_case(trial, self.severity, self.steps)
         # The largest even noise within the budget. Its cascade needs no gradient, and shows up a misleading one.
         if levels := floor(self.severity / sqrt(3 * prod(trial.target.size))):
-            linf.worst_case(trial, min(levels, 255), linf.Effort(steps=self.steps))
+            linf.worst_case(trial, min(levels, 255), linf.Effort(steps=self.steps, blind_queries=self.queries))
+
+    def most_queries(self, size: tuple[int, int]) -> int:
+        return self.queries + QUERIES_BESIDE
 
 
 register(WorstL2("l2_worst"))

@@ -20,10 +20,10 @@ from robustsign.core.extras import require_extra
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
 from robustsign.threats.request import Request
-from robustsign.threats.threat import Attack, Inputs, PartOfFrame, Tools, with_curve
+from robustsign.threats.threat import QUERIES_BESIDE, Attack, Inputs, PartOfFrame, Tools, with_curve
 from robustsign.training.perturbations import with_linf_noise
 
-_AUDIT_EFFORT = linf.Effort(steps=50, targets=9, restarts=3, queries=1500)
+_AUDIT_EFFORT = linf.Effort(steps=50, targets=9, restarts=3, queries=1500, blind_queries=45_000)
 _CURVE_LEVELS = (1, 2, 4, 8, 16)
 described_noise = partial(Description, unit="grey levels", family="linf", same_at_any_size=True, set_by=("eps",))
 
@@ -90,7 +90,7 @@ class WorstLinf(Noise):
         "Crafted noise, strongest attack",
         "An attacker shifts each pixel by up to {n} of 255 levels, trying many methods in turn.",
         includes=("linf", "pgd_linf"),
-        settings=("pgd_steps", "effort"),
+        settings=("pgd_steps", "effort", "queries"),
         set_by=("eps", "surrogate"),
     )
     revision = 2
@@ -121,7 +121,49 @@ class WorstLinf(Noise):
     def search(self, trial: Trial, tools: Tools) -> None:
         helpers = [tools.helper] if self.transfer_from and tools.helper else []
         linf.worst_case(trial, self.severity, self.effort, helpers)
-        linf.check_unbounded(trial, partial(linf.worst_case, effort=self.effort))
+        if trial.target.surrogates:  # without any, the figure is unreliable already
+            linf.check_unbounded(trial, partial(linf.worst_case, effort=self.effort))
+
+    def most_queries(self, size: tuple[int, int]) -> int:
+        return self.effort.steps + self.effort.blind_queries + QUERIES_BESIDE
+
+
+@dataclass(frozen=True)
+class QueriedLinf(Noise):
+    """The attacker of a sealed system, who can only ask it. It may be passed, as that attacker is the one named."""
+
+    effort: linf.Effort = field(default_factory=linf.Effort)
+    transfer_from: str = ""  # identifies the user's helper model, if there is one
+
+    about = described_noise(
+        "Crafted noise, by asking the model",
+        "An attacker who sees only the model's output shifts each pixel by up to {n} of 255 levels.",
+        settings=("queries",),
+        set_by=("eps", "surrogate"),
+        skipped_checks={"usable gradients": "it only queries the model, and follows no gradient"},
+    )
+    uses_windows = False  # that attacker has none
+
+    def set_up(self, request: Request, severity: int | None = None) -> Self:
+        queries = request.settings.queries
+        steps = min(linf.Effort().steps, queries // 4)
+        effort = linf.Effort(steps=steps, blind_queries=queries - steps if request.helper else queries)
+        return replace(super().set_up(request, severity), effort=effort, transfer_from=request.helper)
+
+    def described(self, request: Request) -> Description:
+        about = super().described(request)
+        sentence = f"{about.sentence} It asks up to {request.settings.queries:,} times about each image."
+        return replace(about, content=request.helper, sentence=sentence)
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(helper=bool(self.transfer_from))
+
+    def passes(self, size: tuple[int, int]) -> int:
+        return self.effort.steps + self.effort.blind_queries
+
+    def search(self, trial: Trial, tools: Tools) -> None:
+        linf.by_queries(trial, self.severity, self.effort, [tools.helper] if tools.helper else [])
 
 
 @dataclass(frozen=True)
@@ -171,9 +213,13 @@ class Torchattack(Noise):
 
 def _scaled(effort: linf.Effort, request: Request) -> linf.Effort:
     scale = request.settings.effort
-    return replace(effort, steps=ceil(effort.steps * scale), queries=ceil(effort.queries * scale))
+    steps = ceil(effort.steps * scale)
+    blind_queries = ceil(effort.blind_queries * scale)
+    if "queries" in request.settings.model_fields_set:
+        blind_queries = max(0, request.settings.queries - steps)  # the transfer asks once a step
+    return linf.Effort(steps, effort.targets, effort.restarts, ceil(effort.queries * scale), blind_queries)
 
 
 PGD = Pgd("pgd_linf")
 _CURVE = LinfCurve("linf_curve")
-register(PGD, WorstLinf("linf_worst"), _CURVE)
+register(PGD, WorstLinf("linf_worst"), QueriedLinf("linf_queries"), _CURVE)

@@ -33,7 +33,7 @@ _described = partial(
     suite="road",
     same_at_any_size=True,
     skipped_checks={"usable gradients": "it only queries the model, and follows no gradient"},
-    settings=("effort",),
+    settings=("effort", "queries"),
 )
 
 
@@ -58,6 +58,7 @@ class WorstEffect(Attack):
     """The trial checks a proposal's parameters against the limits, and draws it again from them."""
 
     queries: int = 1280  # for each image, at most
+    has_grid: bool = field(default=True, kw_only=True)  # whether the effect's grid is tried before those
 
     revision = 2
     suites = SUITES
@@ -84,7 +85,7 @@ class WorstEffect(Attack):
         return replace(self._with_effort(request), severity=legible(self.name, given, setting))
 
     def search(self, trial: Trial, tools: Tools) -> None:
-        search.EffectSearch(trial, self.effect, self.name, self.queries).run()
+        search.EffectSearch(trial, self.effect, self.name, self.queries, self.has_grid).run()
 
     def training_views(self, model: Scorer, batch: Batch) -> Tensor:
         return worst_of(model, batch.labels, lambda: search.drawn(self.effect, batch, self._random(batch)))
@@ -93,7 +94,13 @@ class WorstEffect(Attack):
         return self.effect.often_harmful(len(batch.images), batch.images.device)
 
     def _with_effort(self, request: Request) -> Self:
-        return replace(self, queries=ceil(self.queries * request.settings.effort))
+        usual = replace(self, queries=ceil(self.queries * request.settings.effort))
+        if "queries" not in request.settings.model_fields_set:
+            return usual
+        return replace(usual, queries=min(usual.queries, request.settings.queries), has_grid=False)
+
+    def passes(self, size: tuple[int, int]) -> int:
+        return self.queries + search.GENERATION + (len(self.effect.grid(size)) if self.has_grid else 0)
 
 
 @dataclass(frozen=True)
@@ -146,7 +153,7 @@ class WorstGeometry(WorstEffect):
         "Worst crop",
         "",
         "percent of its limits",
-        settings=("effort", "crop_shift", "crop_turn", "crop_scale"),
+        settings=("effort", "queries", "crop_shift", "crop_turn", "crop_scale"),
     )
     inputs = Inputs(surroundings=True)
     on_frames = "frame"
@@ -241,7 +248,7 @@ class WorstStickerSet(WorstEffect):
         return (parameters.abs().amax(1) <= 1) & stays_on_sign(change, pieces.any(1))
 
     def search(self, trial: Trial, tools: Tools) -> None:
-        layouts = search.EffectSearch(trial, self.effect, self.name, self.queries).run()
+        layouts = search.EffectSearch(trial, self.effect, self.name, self.queries, self.has_grid).run()
         craft_patterns(trial, self.effect, layouts, self.name, self.steps)
 
     def _with_effort(self, request: Request) -> Self:

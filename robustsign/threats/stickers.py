@@ -31,7 +31,17 @@ from robustsign.models.model import Model
 from robustsign.threats.description import Description
 from robustsign.threats.registry import register
 from robustsign.threats.request import Request
-from robustsign.threats.threat import Attack, BaseThreat, Certificate, Inputs, PartOfFrame, Sample, Tools, with_curve
+from robustsign.threats.threat import (
+    QUERIES_BESIDE,
+    Attack,
+    BaseThreat,
+    Certificate,
+    Inputs,
+    PartOfFrame,
+    Sample,
+    Tools,
+    with_curve,
+)
 from robustsign.training.perturbations import with_masks, with_sticker
 
 _CURVE_SIDES = (1, 3, 5, 7, 9)
@@ -42,7 +52,7 @@ _TRIES_ON_A_SIGN = 256  # in a detector's frame, where that is every position on
 _FEWEST_TRIES = 50
 _MOST_TRIES = 512
 _AUDIT_FACTOR = 4
-_SETTINGS = ("sticker_fill", "sticker_region", "sticker_positions")
+_SETTINGS = ("sticker_fill", "sticker_region", "sticker_positions", "queries")
 SET_BY = ("sticker_size", "sticker_image")
 _described = partial(Description, unit="pixels a side", family="sticker", settings=_SETTINGS, set_by=SET_BY)
 
@@ -172,6 +182,11 @@ class Sticker(SearchedSticker):
     def passes(self, size: tuple[int, int]) -> int:
         return len(self.patches) * super().passes(size)
 
+    def most_queries(self, size: tuple[int, int]) -> int:
+        positions = self.positions_in(size)
+        tried = min(positions, search.DENSER * (self.most_positions or positions))
+        return len(self.patches) * tried + 2 * QUERIES_BESIDE
+
     def patch_tensors(self) -> dict[str, Tensor]:
         return {
             name: torch.tensor(list(pixels)).view(self.severity, self.severity, 3).permute(2, 0, 1) / 255
@@ -276,6 +291,19 @@ class StickerCertificate(AboutStickers, Certificate):
 
 
 def _most_positions(request: Request, side: int) -> int | None:
+    usual = _usual_positions(request, side)
+    if "queries" not in request.settings.model_fields_set:
+        return usual
+    # Each fill gets that many, and a near miss several times as many.
+    fills = 1 if request.settings.sticker_image else len(request.settings.sticker_fill)
+    height, width = request.size
+    if not usual and fills * (height - side + 1) * (width - side + 1) <= request.settings.queries:
+        return None
+    allowed = max(1, request.settings.queries // (fills * search.DENSER))
+    return min(usual or allowed, allowed)
+
+
+def _usual_positions(request: Request, side: int) -> int | None:
     asked = request.settings.sticker_positions
     if asked is not None:
         return asked if isinstance(asked, int) else None

@@ -22,12 +22,13 @@ from robustsign.attacks.stickers.scanner import Scanner
 from robustsign.attacks.target import Scorer
 from robustsign.attacks.trial import Trial
 from robustsign.config.attack import AttackSettings
-from robustsign.core.errors import InputError, first_line
+from robustsign.core.errors import InputError, ServerError, first_line
 from robustsign.data.dataset import Dataset
 from robustsign.models.model import Model
 from robustsign.threats.description import Description, Kind
 from robustsign.threats.request import Request
 
+QUERIES_BESIDE = 10  # of an image, beside a search's own: its clean scores, and the confirmation of a success
 PartOfFrame = Literal["frame", "sign"] | None
 
 
@@ -123,6 +124,10 @@ class BaseThreat:
         """Estimate the forward passes for an image that withstands it."""
         return 1
 
+    def most_queries(self, size: tuple[int, int]) -> int:
+        """Estimate the most that a model without gradients is asked about one image."""
+        return self.passes(size)
+
 
 @dataclass(frozen=True)
 class Corruption(BaseThreat, ABC):
@@ -202,6 +207,9 @@ class Attack(BaseThreat, ABC):
     def passes(self, size: tuple[int, int]) -> int:
         return 500
 
+    def most_queries(self, size: tuple[int, int]) -> int:
+        return self.passes(size) + QUERIES_BESIDE
+
     def described(self, request: Request) -> Description:
         about = super().described(request)
         return replace(about, revision=about.revision + windows.REVISION) if request.on_frames else about
@@ -242,6 +250,6 @@ def blaming(threat: BaseThreat) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a user's code may raise anything
-        if not threat.author or isinstance(error, InputError | torch.OutOfMemoryError):
+        if not threat.author or isinstance(error, InputError | ServerError | torch.OutOfMemoryError):
             raise
         raise InputError(f"The threat {threat.name} failed ({first_line(error)}).") from error

@@ -64,17 +64,19 @@ def test_geometry_breaks_only_a_detector_that_depends_on_where_a_sign_is(tmp_pat
 
 @pytest.mark.parametrize("surrogate", ["a classifier", "none"])
 def test_noise_carries_over_to_a_detector_from_a_model_of_crops(tmp_path, surrogate):
-    data = save_frames(tmp_path / "data", [[(0, colour, 84, colour)] for colour in range(3)])
+    data = save_frames(tmp_path / "data", [[(0, colour, faint, colour)] for colour in range(3) for faint in (70, 84)])
     options = {"surrogate": save_onnx(ColourModel(), tmp_path / "m.onnx", torch.zeros(1, 3, 8, 8))}
     model = robustsign.load_model(Squares(), **OPTIONS)
     results = robustsign.evaluate(
         model if surrogate == "none" else save_detector(tmp_path / "d.onnx", Squares()),
         data,
         only="pgd_transfer",
-        pgd_steps=4,
+        pgd_steps=10,
+        eps=24 / 255,
         **({} if surrogate == "none" else options | {"classes": NAMES}),
     )
-    assert not results.headline()["pgd_transfer"][results.models[0]].correct.all()
+    clean, transferred = (results.headline()[name][results.models[0]] for name in ("clean", "pgd_transfer"))
+    assert transferred.correct.sum() < clean.correct.sum() == 3
 
 
 def test_a_sticker_in_3d_is_searched_and_judged_on_a_detector(tmp_path):
@@ -83,12 +85,12 @@ def test_a_sticker_in_3d_is_searched_and_judged_on_a_detector(tmp_path):
 
         def forward(self, frames):
             darkest = -functional.max_pool2d(-frames[..., 8:24, 8:24].mean(1), 3, 1).flatten(1).amax(1, True)
-            score = (20 * (darkest - 0.05)).sigmoid()
+            score = (20 * (darkest - 0.1)).sigmoid()
             return functional.pad(torch.cat([0 * score + torch.tensor([16, 16, 24, 24]), score], 1)[..., None], (0, 20))
 
     (tmp_path / "c.toml").write_text("render = { size = 32, train_scenes = 1, val_scenes = 0, test_scenes = 1 }")
     cli("render", "--run", tmp_path, "--config", tmp_path / "c.toml", "--workers", 1)
-    options = {"image_size": 32, "detector_layout": "YOLOv8", "sticker_cm": 40, "effort": 0.05, "device": "cpu"}
+    options = {"image_size": 32, "detector_layout": "YOLOv8", "sticker_cm": 40, "effort": 0.1, "device": "cpu"}
     results = robustsign.evaluate(DislikesBlack(), tmp_path, only="sticker_3d", limit=3, **options)
     clean, stickered, _ = results.figures
     assert stickered.correct.sum() < clean.correct.sum() and results.evidence.stickers_3d

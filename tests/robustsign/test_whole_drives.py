@@ -9,7 +9,8 @@ from robustsign.data.photos.check_log import CheckLog
 from robustsign.data.photos.video import Video
 from robustsign.data.photos.video_frames import VideoFrames
 from robustsign.evaluation.store import OutcomeStore
-from robustsign.results.comparisons import compare_runs
+from robustsign.results.aspects import aspects_of
+from robustsign.results.pairing import pair_figures
 from tests import drives
 from tests.helpers import ColourModel, cli, figures, replayed, requirements
 from tests.tiny_detectors import NAMES, Squares, save_detector
@@ -50,7 +51,7 @@ def test_decisions_and_counts_agree_with_brute_force(folder, model, tmp_path, ru
 
 def test_a_killed_run_resumes_and_a_held_phantom_replays(folder, model, tmp_path, monkeypatch):
     command = "attack", "--model", model, "--data", folder, "--only", "phantom_optimized", "--run", tmp_path
-    command += "--decision", "3-in-a-row", "--phantom-seconds", 0.4, "--linf-images", 2, "--effort", 0.1
+    command += "--decision", "3-in-a-row", "--phantom-seconds", 0.4, "--linf-images", 2
     commit, commits = OutcomeStore.commit, []
 
     def commit_and_die(store):
@@ -78,9 +79,10 @@ def test_a_phantom_that_is_too_brief_for_the_rule_shows_nothing(folder, model, t
 def test_phantoms_per_minute_in_requirements_and_the_gate(folder, model, tmp_path):
     lines = [{"condition": "clean", "count": "phantoms", "at_most": limit} for limit in (2, 50, 400)]
     results = robustsign.verify(model, folder, requirements(tmp_path, *lines))
-    assert [verdict.outcome for verdict in results.verdicts()] == ["inconclusive", "inconclusive", "pass"]
+    assert [verdict.outcome for verdict in results.verdicts()] == ["fail", "inconclusive", "pass"]
     assert "45 per minute" in results.verdicts()[0].explanation
-    assert "accepted phantoms" in compare_runs(results, results, margin=0.99).gate.checks[0].explanation
+    aspects = aspects_of(pair_figures(results, results).pairs[0], results)
+    assert [one.found for one in aspects if one.name == "accepted phantoms"] == ["from 3 to 3 in 2 stretches"]
     sampled = robustsign.verify(model, folder, requirements(tmp_path, lines[2]), limit=2)
     assert sampled.outcome == "inconclusive" and "every frame" in sampled.verdicts()[0].explanation
 

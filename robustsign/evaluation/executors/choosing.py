@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
+from robustsign.core.errors import InputError
 from robustsign.evaluation.executors import cluster
 from robustsign.evaluation.executors.worker import Executor, Worker
 from robustsign.evaluation.plan import Plan
@@ -12,6 +13,8 @@ _ATTACKS_WORTH_PROCESSES = 500  # attacked images, over all models and threats: 
 
 def executor_for(plan: Plan, most_processes: int) -> AbstractContextManager[Executor]:
     models = [subject.model for subject in plan.subjects]
+    if plan.settings.attack.scheduler and any(model.is_served for model in models):
+        raise InputError("A served model does its work on its own server. Leave out --scheduler.")
     if plan.settings.attack.scheduler:
         return cluster.connected(plan.settings.attack.scheduler, models, plan.settings.device)
     are_small = all(model.is_ours and model.device.type == "cpu" for model in models)

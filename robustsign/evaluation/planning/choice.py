@@ -70,7 +70,7 @@ class Choice:
 
     def _defended(self, model: Model) -> Model:
         for threat in self.threats:
-            if isinstance(threat, NeedsDefence):
+            if isinstance(threat, NeedsDefence) and not model.is_rig:
                 model = threat.defended(model, settings_for(model, self.source.dataset, self.settings))
         return model
 

@@ -55,6 +55,8 @@ def _of_models(models: Sequence[Model]) -> Iterator[tuple[str, str]]:
         yield from dict.fromkeys(("clahe_clip", "clahe_tiles"), "it needs --equalise clahe").items()
     if not any(part.framing.fit == "letterbox" for part in parts):
         yield "letterbox_level", "it needs --fit letterbox"
+    if not any(model.is_served for model in models):
+        yield "server_timeout", "no model here is behind a server"
     if not any(detector.stages for detector in detectors):
         yield "crop_margin", "it needs --classifier"
     if not any(detector.pipeline.most_overlap for detector in detectors):

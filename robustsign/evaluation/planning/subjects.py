@@ -6,6 +6,7 @@ from math import ceil
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from robustsign.attacks.batch import joined
 from robustsign.attacks.pixels import round_to_8_bits
@@ -56,7 +57,7 @@ class Selection:
             caveats.assumptions.append(f"the first {first:,} files stand for all, though their order is not random")
         order = self.source.in_order(images, is_shuffled=not first)
         subject = Subject(model, matched.outputs, order)
-        return replace(subject, identity=_identity(self.source, subject)), caveats
+        return _identified(self.source, subject), caveats
 
     def _unseen(self, model: Model, caveats: Caveats) -> np.ndarray:
         dataset = self.source.dataset
@@ -109,12 +110,19 @@ def named_apart(models: Sequence[Model]) -> list[Model]:
     return named
 
 
+def _identified(source: SignSource, subject: Subject) -> Subject:
+    """Code can depend on more than its files, and a server can change. So their scores identify them too."""
+    if not (subject.model.is_code or subject.model.is_served):
+        return replace(subject, identity=subject.model.digest)
+    scores = scores_on_sample(source, subject)
+    identity = storage.digest([subject.model.digest, storage.tensor_digest(scores)])
+    return replace(subject, identity=identity, first_scores=scores)
+
+
 @torch.no_grad()
-def _identity(source: SignSource, subject: Subject) -> str:
-    """Code can depend on more than its files, so its scores on real signs, clean and noisy, identify it too."""
+def scores_on_sample(source: SignSource, subject: Subject) -> dict[str, Tensor]:
+    """Return the bare model's scores on some real signs, clean and noisy. They are always the same signs."""
     model = subject.model.bare
-    if not model.is_code:
-        return subject.model.digest
     test = source.dataset.indices("test")
     count = _IDENTIFYING_FRAMES if source.on_frames else _IDENTIFYING_CROPS
     chosen = test[:: ceil(len(test) / count)]
@@ -128,4 +136,4 @@ def _identity(source: SignSource, subject: Subject) -> str:
                 noise = torch.randn(clean.images.shape).to(model.device)
                 views = clean.images, round_to_8_bits(clean.images + 0.1 * noise)
                 scores[str(clean.ids[0])] = torch.cat([group[0].target.judge(view) for view in views])
-    return storage.digest([subject.model.digest, storage.tensor_digest(scores)])
+    return scores

@@ -35,6 +35,7 @@ from robustsign.threats.corruptions import CLEAN
 from robustsign.training.loop import Objective, train
 
 _IMAGES = 1024
+STAND_IN_QUERIES = 2 * _IMAGES  # each clean and noisy
 _SIGNS_IN_FRAMES = 128
 _SIZE = WORKING_SIZE, WORKING_SIZE
 _MARGIN = 0.1  # around a sign's box, as in GTSRB

@@ -17,7 +17,7 @@ from robustsign.attacks.detectors.detector import RESIZINGS, DetectorPipeline, S
 from robustsign.attacks.pixels import to_bytes, to_floats
 from robustsign.config.model import ModelSettings
 from robustsign.core import storage
-from robustsign.core.errors import InputError, ModelError, first_line
+from robustsign.core.errors import InputError, ModelError, ServerError, first_line
 from robustsign.core.extras import opencv
 from robustsign.core.precision import torch_settings_kept
 from robustsign.core.text import name_key
@@ -38,7 +38,17 @@ USUAL_SIZE = (640, 640)
 _OF_COCO = {"person", "car", "stop_sign"}
 _LEAST_SCORE = 0.001  # that any figure asks for
 _SURE = 0.9  # as a score
-_OF_A_CLASSIFIER = ("source", "format", "sha256", "files", "preprocessing", "output", "outputs", "patch_cleanser")
+_OF_A_CLASSIFIER = (
+    "source",
+    "format",
+    "sha256",
+    "files",
+    "server",
+    "preprocessing",
+    "output",
+    "outputs",
+    "patch_cleanser",
+)
 
 
 def probed_detector(
@@ -53,6 +63,8 @@ def probed_detector(
         try:
             with torch_settings_kept(), torch.random.fork_rng([]):
                 return run_batch(supplied.network, inputs.unbind(), supplied.fixed_batch)
+        except ServerError:
+            raise
         except Exception as error:  # a user's code may raise anything
             raise ModelError(
                 f"{supplied.name} failed on a frame of {size[0]}x{size[1]} ({first_line(error)}). "

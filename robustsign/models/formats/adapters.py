@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from robustsign.attacks.pixels import round_to_8_bits
 from robustsign.attacks.target import as_logits
-from robustsign.core.errors import ModelError, first_line
+from robustsign.core.errors import ModelError, ServerError, first_line
 from robustsign.core.precision import use_full_precision
 from robustsign.models.formats.outputs import choose_output, possible_scores, two_classes
 from robustsign.models.formats.preprocessing import Preprocessing
@@ -76,7 +76,7 @@ def adapt(
             failure = error
         else:
             return adapted
-    if isinstance(failure, ModelError):
+    if isinstance(failure, ModelError | ServerError):
         raise failure
     advice = "Check --image-size and --layout" + ("" if probe.device.type == "cpu" else ", or try --device cpu")
     raise ModelError(f"The model failed on inputs of {shape} ({first_line(failure)}). {advice}.") from failure

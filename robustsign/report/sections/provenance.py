@@ -57,6 +57,10 @@ def _hashes(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         code = files or ([(facts["source"], facts["sha256"])] if facts["sha256"] else [])
         yield from ((f"{name}, that file alone", sha256) for name, sha256 in code)
         yield "The model is Python code. No hash covers all that it loads or calls, such as a service.", ""
+    elif server := facts.get("server"):
+        program = " ".join(filter(None, (server["name"], server["version"]))) or "a server that does not name itself"
+        yield f"Served by {program}; the model's version: {server['model_version'] or 'not stated'}.", ""
+        yield "No hash covers a model behind an address.", ""
     elif facts.get("format") == OURS:
         yield "weights.safetensors", facts["sha256"]
     else:

@@ -34,7 +34,7 @@ def content(report: Report) -> dict[str, object]:
 
 def _row(report: Report, verdict: Verdict, number: int) -> VerdictRow:
     requirement, demand, has_failed = verdict.requirement, _demand(report, verdict), verdict.outcome == FAIL
-    title = verdict.title if requirement.name else demand + verdict.title_suffix
+    title = requirement.traced(requirement.name or demand) + verdict.title_suffix
     examples = report.failures.examples_of(verdict) if has_failed else []
     return VerdictRow(
         verdict,
@@ -61,6 +61,6 @@ def _found(verdict: Verdict) -> str:
     if not verdict.figure:
         return ""
     if verdict.requirement.at_most is not None:  # a bound on the accuracy is the opposite bound on a confusion
-        bound = {"upper": "lower", "lower": "upper"}.get(verdict.figure.bound, "measured")
+        bound = {"upper": "lower", "lower": "upper"}.get(verdict.figure.shown_bound, "measured")
         return f"{bounded(verdict.rate, bound)} {verdict.requirement.count or 'read that way'}"
-    return f"{bounded(verdict.rate, verdict.figure.bound)} correct"
+    return f"{bounded(verdict.rate, verdict.figure.shown_bound)} correct"

@@ -1,0 +1,1 @@
+"""Tests a rig that only looks at pictures: they are handed out, and its table of answers is graded later."""

@@ -50,12 +50,12 @@ GENERAL_CHECKS = (
     Check(
         "usable gradients",
         lambda correct, details: correct and details.get("no_gradient"),
-        "the attack had no gradient to follow (none, zero or NaN) on {images} that it left standing",
+        "the attack had no gradient to follow (none, zero or NaN) on {images} that it did not break",
     ),
     Check(
         "true gradients",
         lambda correct, details: correct and details.get("wrong_gradient"),
-        "the gradient is cut in part or wrong: the model does not change as it says on {images} left standing",
+        "the gradient is cut in part or wrong: the model does not change as it says on {images} that it did not break",
         tolerant=True,
         needs="wrong_gradient",
         most_survivors_suffice=True,
@@ -77,7 +77,7 @@ GENERAL_CHECKS = (
 TRIES_EVERY_IMAGE = Check(
     "tries every image",
     lambda correct, details: correct and details.get("untried"),
-    "the attack proposed no change to {images} that it left standing",
+    "the attack proposed no change to {images} that it did not break",
 )
 
 

@@ -41,7 +41,9 @@ class Size:
     speed_settings: Sequence[str] = ("mixed_precision", "compile")
 
 
-_REHEARSAL = Size(_ROOT / "tests/tiny.toml", side=8, images=1, steps=10, speed_settings=["mixed_precision"])
+_REHEARSAL = Size(
+    _ROOT / "robustsign/example/assets/rehearsal.toml", side=8, images=1, steps=10, speed_settings=["mixed_precision"]
+)
 
 
 def _command(*arguments: object) -> int:

@@ -14,11 +14,11 @@ from robustsign.attacks.pixels import to_floats
 from robustsign.data.photos.decoding import open_photo
 from robustsign.models.model import Classifier
 
-# By GTSRB's class ids.
+# Each kind with our class for it, and GTSRB's class ids.
 _GERMAN_SIGNS = {
-    "GTSRB stop signs": [14],
-    "warning triangles": [11, *range(18, 32)],
-    "round speed limits": [*range(6), 7, 8],
+    ("GTSRB stop signs", "stop"): [14],
+    ("GTSRB warning triangles", "warning"): [11, *range(18, 32)],
+    ("GTSRB speed limits", "speed_limit"): [*range(6), 7, 8],
 }
 
 
@@ -38,23 +38,23 @@ def rendering(setup: Setup) -> Iterator[Row]:
 
 @benchmark("photos", on_request=True)
 def real_photos(setup: Setup) -> Iterator[Row]:
-    """How many each model of the run reads as stop. The odd-numbered US signs are for development."""
+    """How many each model of the run reads rightly. The odd-numbered US signs are for development."""
     if not setup.real_data:
         yield Row("Real photos", NO_DATA)
         return
     files = [path for path in (setup.real_data / "us-stop/stop").glob("*.png") if int(path.stem) % 2 == 0]
     german = robustsign.load_dataset(setup.real_data / "GTSRB/Final_Test")
     ids = np.array(german.class_ids)[german.labels]
-    photos = {"US stop signs": [open_photo(path) for path in files]}
+    photos = {("US stop signs", "stop"): [open_photo(path) for path in files]}
     photos |= {
         name: [german.read(int(i)) for i in np.flatnonzero(np.isin(ids, own))] for name, own in _GERMAN_SIGNS.items()
     }
     for folder in sorted(Path(setup.run, "models").iterdir()):
         model = setup.own_model(folder.name)
-        counts = [f"{_read_as_stop(model, own)} of {len(own)} {name}" for name, own in photos.items()]
-        yield Row(f"Read as stop by {model.name}", "; ".join(counts))
+        for (kind, label), own in photos.items():
+            yield Row(f"{kind}, {model.name}", f"{_read_as(label, model, own)} of {len(own)} read as {label}")
 
 
-def _read_as_stop(model: Classifier, photos: Sequence[Image.Image]) -> int:
+def _read_as(label: str, model: Classifier, photos: Sequence[Image.Image]) -> int:
     pixels = np.array([photo.resize(model.size, Image.Resampling.BILINEAR) for photo in photos])
-    return int((model(to_floats(pixels)).argmax(1) == list(model.class_names or ()).index("stop")).sum())
+    return int((model(to_floats(pixels)).argmax(1) == list(model.class_names or ()).index(label)).sum())

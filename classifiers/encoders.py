@@ -5,9 +5,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from robustsign.classifiers.cnn import WORKING_SIZE, plain_cnn
+from robustsign.classifiers.cnn import NETWORKS, WORKING_SIZE
 from robustsign.classifiers.grading import graded_scores
-from robustsign.classifiers.layers import Normalise
+from robustsign.classifiers.layers import input_layer
 
 _GATED_SIDE = 32
 _SHARPNESS = 8  # of a stepped latent's vote
@@ -51,16 +51,16 @@ class Encoder(nn.Module):
 
 
 class SteppedEncoder(Encoder):
-    """The encoder at 32 px behind the normalising layer. It trains through `posterior`, and is then read in steps.
+    """The encoder at 32 px, behind an input layer. It trains through `posterior`, and is then read in steps.
 
     Each latent that `forward` gives has a set of levels, and takes the one that the features vote for.
     """
 
     levels: Tensor
 
-    def __init__(self, latents: int, stepped_latents: int, levels: int) -> None:
+    def __init__(self, latents: int, stepped_latents: int, levels: int, normalised: bool = True) -> None:
         super().__init__(WORKING_SIZE, latents)
-        self.normalise = Normalise(WORKING_SIZE)
+        self.normalise = input_layer(WORKING_SIZE, normalised)
         self.votes = nn.Linear(self.output.in_features, stepped_latents * levels)
         nn.init.zeros_(self.votes.weight)
         self.register_buffer("levels", torch.zeros(stepped_latents, levels))
@@ -98,9 +98,9 @@ class Sloped(nn.Module):
 class HardenedEncoder(nn.Module):
     """The network of `cnn-hardened`, so that the two differ in their latents alone."""
 
-    def __init__(self, latents: int, width: int, normalised: bool = True) -> None:
+    def __init__(self, latents: int, width: int, normalised: bool = True, network: str = "plain") -> None:
         super().__init__()
-        self.layers = plain_cnn(2 * latents, width, normalised)
+        self.layers = NETWORKS[network](2 * latents, width, normalised)
 
     def posterior(self, images: Tensor) -> tuple[Tensor, Tensor]:
         means, log_variances = self.layers(images).chunk(2, 1)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robustsign.classifiers.cnn import WORKING_SIZE
-from robustsign.classifiers.layers import Centre, conv_block
+from robustsign.classifiers.layers import conv_block, input_layer
 
 _TEMPERATURE = 0.1
 
@@ -20,9 +20,9 @@ class Residual(nn.Module):
         return functional.relu(self.branch(features) + self.shortcut(features))
 
 
-def resnet18_stages(width: int) -> nn.Sequential:
+def resnet18_stages(width: int, normalised: bool = False) -> nn.Sequential:
     """ResNet-18 with the CIFAR stem, without its classifier. The published width is 64."""
-    layers: list[nn.Module] = [Centre(WORKING_SIZE), conv_block(3, width)]
+    layers: list[nn.Module] = [input_layer(WORKING_SIZE, normalised), conv_block(3, width)]
     inputs = width
     for stage in range(4):
         outputs = width * 2**stage
@@ -37,9 +37,9 @@ def _bottleneck(channels: int, width: int) -> nn.Sequential:
 
 
 class Fsr(nn.Module):
-    def __init__(self, classes: int, width: int) -> None:
+    def __init__(self, classes: int, width: int, normalised: bool = False) -> None:
         super().__init__()
-        self.stages = resnet18_stages(width)
+        self.stages = resnet18_stages(width, normalised)
         self.separator = _bottleneck(8 * width, width)
         self.recalibrator = _bottleneck(8 * width, width)
         self.classifier = nn.Linear(8 * width, classes)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from robustsign.classifiers.cnn import WORKING_SIZE
 from robustsign.classifiers.grading import graded_scores
-from robustsign.classifiers.layers import Centre, conv_block, pooled
+from robustsign.classifiers.layers import conv_block, input_layer, pooled
 
 _ERROR_COST = 20  # how much worse a rule's harmful error is than its harmless one
 _SOFTNESS = 4  # the temperature of the soft votes
@@ -33,9 +33,10 @@ class MainSensor(nn.Module):
     With `original_layers` it has the authors' ReLU after the stem, and their dropout of 0.5 in all hidden layers.
     """
 
-    def __init__(self, classes: int, width: int, original_layers: bool = False) -> None:
+    def __init__(self, classes: int, width: int, original_layers: bool = False, normalised: bool = False) -> None:
         super().__init__()
-        self.stem = nn.Sequential(Centre(WORKING_SIZE), nn.Conv2d(3, 3, 1), *([nn.ReLU()] if original_layers else []))
+        first = input_layer(WORKING_SIZE, normalised)
+        self.stem = nn.Sequential(first, nn.Conv2d(3, 3, 1), *([nn.ReLU()] if original_layers else []))
         self.stages = nn.ModuleList(
             nn.Sequential(
                 conv_block(inputs, outputs, kernel),
@@ -81,9 +82,9 @@ class AuxiliarySensors(nn.Module):
     on_border: Tensor
     costs: Tensor
 
-    def __init__(self, rules: Sequence[KnowledgeRule], width: int, segmented: bool) -> None:
+    def __init__(self, rules: Sequence[KnowledgeRule], width: int, segmented: bool, normalised: bool = False) -> None:
         super().__init__()
-        self.centre = Centre(WORKING_SIZE)
+        self.centre = input_layer(WORKING_SIZE, normalised)
         self.segmenter = (
             nn.Sequential(
                 conv_block(3, 8),
@@ -144,11 +145,17 @@ class Kemlp(nn.Module):
     weights: Tensor
 
     def __init__(
-        self, classes: int, width: int, rules: Sequence[KnowledgeRule], segmented: bool, original_layers: bool = False
+        self,
+        classes: int,
+        width: int,
+        rules: Sequence[KnowledgeRule],
+        segmented: bool,
+        original_layers: bool = False,
+        normalised: bool = False,
     ) -> None:
         super().__init__()
-        self.main = MainSensor(classes, width, original_layers)
-        self.sensors = AuxiliarySensors(rules, max(8, width), segmented)
+        self.main = MainSensor(classes, width, original_layers, normalised)
+        self.sensors = AuxiliarySensors(rules, max(8, width), segmented, normalised)
         self.register_buffer(
             "concerns", torch.tensor([[c in rule.classes for c in range(classes)] for rule in rules]).float()
         )

@@ -45,6 +45,23 @@ class Normalise(nn.Module):
         return scaled.contiguous(memory_format=torch.channels_last)
 
 
+class Standardise(nn.Module):
+    """Gives every image one mean and one spread. Unlike `Normalise` it keeps broad shapes, which noise harms least."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.centre = Centre(side)
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = self.centre(images)
+        centred = images - images.mean((2, 3), keepdim=True)
+        return centred * (centred.square().mean((1, 2, 3), keepdim=True) + (2 * _FLOOR) ** 2).rsqrt()
+
+
+def input_layer(side: int, normalised: bool) -> nn.Module:
+    return Normalise(side) if normalised else Centre(side)
+
+
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

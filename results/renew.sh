@@ -1,43 +1,80 @@
 #!/usr/bin/env bash
-# Trains and attacks every model of results/NAME in runs/NAME, and copies the tables back. It resumes when killed.
-# Usage: results/renew.sh studio|street|gtsrb [flags for every stage, such as --data GTSRB/]
+# Makes the results that the docs show, in runs/, and copies their tables here. It resumes when killed.
+# Usage, from the project's root: results/renew.sh [PART...]
+# All parts but the studio's need ROBUSTSIGN_TEST_DATA: see docs/development.md.
 set -euo pipefail
-name=$1 flags=("${@:2}")
 export OMP_NUM_THREADS=1 # sums, and so the weights, depend on the number of threads
-
-stage() { robustsign "$@" --config "$settings" --run "$run" "${flags[@]}"; }
+data=${ROBUSTSIGN_TEST_DATA:-}
 
 # Never report.html: it holds test images, and GTSRB's photos may not be passed on.
 publish() {
-  mkdir -p "$1"
-  cp "$run"/report.md "$run"/results.csv "$1"
-  find "$run" -maxdepth 1 \( -name rejection.csv -o -name envelope.csv \) -exec cp {} "$1" \;
-  python results/tables.py "$run" "$1"
+  mkdir -p "results/$2"
+  cp "$1/results.csv" "results/$2"
+  python results/tables.py "$1" "results/$2"
 }
 
-settings=results/$name/settings.toml run=runs/$name
-[[ $name == gtsrb ]] || robustsign render --config "$settings" --run "$run"
-stage train-encoder
-stage train-baseline all
-stage train-encoder --method filter-vae-hardened
-stage train-baseline cnn-hardened
-stage attack --suite all
-publish "results/$name"
-if [[ $name == studio ]]; then
-  cp -R "$run/models" results/studio
-  stage attack --only pgd_transfer,pgd_main,linf_worst
-  publish results/studio/protocols
-  stage attack --suite road --limit 48
-  publish results/studio/road
-fi
+compared() {
+  local name=$1 run=runs/$1
+  local flags=(--config "results/comparison/$name.toml" --run "$run")
+  if [[ $name == gtsrb* ]]; then flags+=(--data "$data/GTSRB"); else robustsign render "${flags[@]}"; fi
+  robustsign train-encoder --head spn "${flags[@]}"
+  [[ $name == *-paper ]] || robustsign train-baseline cnn kemlp-advtrain fsr "${flags[@]}"
+  robustsign attack --suite corruptions --no-baselines "${flags[@]}"
+  publish "$run" "comparison/$name"
+}
 
-# Certificates are for the same hardened models, unless a CNN is trained for them by a recipe of its own.
-if [[ -f results/$name/certified/settings.toml ]]; then
-  settings=results/$name/certified/settings.toml run=$run-certified
-  stage train-baseline cnn-hardened
-  stage attack --suite certify --no-baselines
-else
-  flags+=(--data "$run") models=$run/models run=$run-certified
-  stage attack --suite certify --model "$models/filter-vae-hardened+spn" --model "$models/cnn-hardened"
-fi
-publish "results/$name/certified"
+studio() {
+  robustsign run --config results/comparison/studio.toml --run runs/studio
+  publish runs/studio comparison/studio
+  local models=(--model filter-vae+spn --model kemlp-advtrain --model kemlp-doa --model fsr)
+  robustsign attack --only pgd_transfer,linf_worst "${models[@]}" --surrogate cnn --run runs/studio
+  publish runs/studio comparison/protocols
+}
+
+studio-hardened() {
+  local models=results/studio/models
+  local flags=(--model "$models/cnn-hardened" --model "$models/filter-vae-hardened+spn" --run runs/studio-hardened)
+  robustsign render --run runs/studio-hardened
+  robustsign attack "${flags[@]}"
+  publish runs/studio-hardened studio/hardened
+  robustsign attack --suite certify --limit 80 "${flags[@]}"
+  publish runs/studio-hardened studio/certified
+}
+
+gtsrb-hardened() {
+  local flags=(--config results/gtsrb/hardened/settings.toml --data "$data/GTSRB" --run runs/gtsrb-hardened)
+  robustsign train-baseline cnn-hardened "${flags[@]}"
+  robustsign attack --only linf_worst --model cnn-hardened "${flags[@]}"
+  publish runs/gtsrb-hardened gtsrb/hardened
+  mkdir -p results/gtsrb/models
+  cp -R runs/gtsrb-hardened/models/cnn-hardened results/gtsrb/models
+}
+
+street() {
+  robustsign render --config results/street/settings.toml --run runs/street
+  robustsign train-baseline cnn --config results/street/settings.toml --run runs/street
+  python -m benchmarks --run runs/street photos >results/street/photos.md
+}
+
+# A supplier's model, hardened with the default settings.
+hardened() {
+  local model=${1%%:*} threats=${1#*:} run=runs/harden-${1//[:,]/-}
+  local flags=(--model "$data/models/$model.onnx" --data "$data/GTSRB" --run "$run")
+  [[ $model == strong-30 ]] && flags+=(--resize bicubic)
+  robustsign harden --against "$threats" --only clean "${flags[@]}"
+  for test in "$run"/hardened/*/{before,after}*/; do
+    mkdir -p "results/harden/${run#*harden-}"
+    cp "$test/results.csv" "results/harden/${run#*harden-}/$(basename "$test").csv"
+  done
+}
+
+every=(studio studio-{without,paper,hardened} gtsrb gtsrb-{without,paper,hardened} street)
+every+=(strong-30:shadow plain-32:{linf_worst,patchcleanser,"shadow,geometry"})
+for part in "${@:-${every[@]}}"; do
+  case $part in
+  studio | *-hardened | street) "$part" ;;
+  *:*) hardened "$part" ;;
+  *) compared "$part" ;;
+  esac
+done
+(($#)) || python results/tables.py

@@ -3,7 +3,7 @@
 Usage: python results/tables.py [RUN FOLDER]
 
 A table stands between the lines `<!-- table NAME -->` and `<!-- end -->`. With a run and its folder in results/, the
-intervals of its mean accuracies under corruption are stored first: they take the outcome of every image, which only
+intervals of its mean accuracies under corruption are stored instead: they take the outcome of every image, which only
 the run has.
 """
 
@@ -11,37 +11,34 @@ import json
 import re
 import sys
 import tomllib
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from math import ceil, floor
+from collections.abc import Iterable, Sequence
+from math import ceil, sqrt
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import norm
 
 from robustsign.attacks.corruptions.tables import TABLES as SEVERITIES
+from robustsign.report.wording import bounded, span
 from robustsign.results.files import load_results
 
 RESULTS = Path(__file__).parent
 PAGES = (RESULTS.parent / "README.md", RESULTS.parent / "docs/results.md")
 PAPER = RESULTS.parent / "robustsign/report/sections/assets/paper.toml"
-KEPT = "release-0.1"  # a subfolder with the rows of models that the folder's last run did not have
 CORRUPTIONS = list(SEVERITIES["cifar"])
-ATTACKS = ("pgd_linf", "linf_worst", "sticker", "sticker_optimized")
 MEAN = "mean of the corruptions"
 MEANS_FILE = "corruption-means.csv"
-ROAD_MODELS = ("cnn", "filter-vae+spn", "fsr", "cnn-hardened", "filter-vae-hardened+spn", "strong-30")
-HEADLINE_MODELS = {
-    "filter-vae+spn": "Filter-VAE + SPN",
-    "cnn": "Plain CNN",
-    "kemlp-advtrain": "KEMLP (AdvTrain)",
-    "kemlp-doa": "KEMLP (DOA)",
-    "fsr": "FSR",
-    "filter-vae-hardened+spn": "Hardened Filter-VAE + SPN, with class labels",
-    "filter-vae-hardened+spn+patchcleanser": "The same, wrapped in PatchCleanser",
-    "cnn-hardened": "Hardened CNN",
-    "cnn-hardened+patchcleanser": "The same, wrapped in PatchCleanser",
+METHODS = {  # each with its title and its supervision
+    "filter-vae+spn": ("Filter-VAE + SPN", "Pairs; labels for the head"),
+    "cnn": ("Plain CNN", "Labels"),
+    "kemlp-advtrain": ("KEMLP", "Labels, rules, crafted noise"),
+    "kemlp-doa": ("KEMLP (DOA)", "Labels, rules, crafted stickers"),
+    "fsr": ("FSR", "Labels, crafted noise"),
 }
+COMPARED = [model for model in METHODS if model != "kemlp-doa"]
+OURS = COMPARED[0]
+HARDENED = ("strong-30-shadow", "plain-32-linf_worst", "plain-32-patchcleanser", "plain-32-shadow-geometry")
 VARIANTS = (  # title, study, and its row there
     ("Both filters", "filters", "both filters"),
     ("Relevance filter only", "filters", "relevance filter only"),
@@ -57,148 +54,117 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
 
 
-def percent(share: float) -> str:
-    """Format a share as a percentage, never rounding to 100 or to 0 what is not."""
-    shown = min(max(share, 0.001), 0.999) if 0 < share < 1 else share
-    return f"{100 * shown:.1f}".replace("100.0", "100")
-
-
 def cell(figure: pd.Series) -> str:
-    """Format a figure with its interval, which is rounded outwards."""
-    low = floor(round(1000 * figure.ci_low, 6)) / 10
-    high = ceil(round(1000 * figure.ci_high, 6)) / 10
-    at_least = "at least " if figure.bound == "lower" and figure.accuracy < 1 else ""
-    return f"{at_least}{percent(figure.accuracy)} ({low:g}–{high:g}){'' if figure.status == 'ok' else ' !'}"
+    """Format a figure with its interval."""
+    rate = bounded(figure.accuracy, figure.bound).removesuffix("%")
+    return f"{rate} ({span((figure.ci_low, figure.ci_high))}){'' if figure.status == 'ok' else ' !'}"
 
 
-def rows_of(folder: str, name: str) -> pd.DataFrame:
-    """The folder's table, and the kept rows of the models that it lacks."""
-    found = pd.read_csv(RESULTS / folder / name).assign(is_kept=False)
-    if not (path := RESULTS / folder / KEPT / name).exists():
-        return found
-    kept = pd.read_csv(path).assign(is_kept=True)
-    return pd.concat([found, kept[~kept.model.isin(found.model)]])
-
-
-def mark(row: pd.Series) -> str:
-    return " †" if row.is_kept else ""
-
-
-def sizes(rows: pd.DataFrame) -> str:
-    """The number of images, and that of the kept rows where it differs."""
-    return "n = " + " or ".join(
-        f"{row.n}{mark(row)}" for _, row in rows.sort_values("is_kept").drop_duplicates("n").iterrows()
-    )
-
-
-def figures(folder: str) -> pd.DataFrame:
+def figures(folder: str, name: str = "results.csv") -> pd.DataFrame:
     """Return the figures by model and condition, each at its last severity, and the mean of the corruptions."""
-    found = rows_of(folder, "results.csv")
-    corrupted = found[found.condition.isin(CORRUPTIONS)]
-    means = corrupted.groupby("model").agg({"accuracy": "mean", "n": "min", "is_kept": "first"})
+    found = pd.read_csv(RESULTS / folder / name)
+    means = found[found.condition.isin(CORRUPTIONS)].groupby("model").accuracy.mean()
     found = found.drop_duplicates(["model", "condition"], keep="last")
     if len(means):
-        stored = rows_of(folder, MEANS_FILE).set_index("model").reindex(means.index)
-        if not ((stored.accuracy - means.accuracy).abs() < 1e-6).all():
+        stored = pd.read_csv(RESULTS / folder / MEANS_FILE)
+        if not ((stored.set_index("model").accuracy - means).abs() < 1e-6).all():
             raise SystemExit(f"{folder}/{MEANS_FILE} is from another run than results.csv. Give this script the run.")
-        means = means.join(stored[["ci_low", "ci_high"]]).assign(condition=MEAN, bound="measured", status="ok")
-        found = pd.concat([found, means.reset_index()])
+        found = pd.concat([found, stored.assign(condition=MEAN, bound="measured", status="ok")])
     return found.set_index(["model", "condition"])
 
 
 def store_means(run: Path, folder: Path) -> None:
+    """Store each model's mean under the corruptions, and Filter-VAE's lead over it on the same images."""
     results = load_results(run)
+    corrupted = [figure for figure in results.figures if figure.condition in CORRUPTIONS]
+    if not corrupted:
+        return
+    first = corrupted[0]
+    means = {
+        model: np.mean([figure.correct_on(first.images) for figure in corrupted if figure.model == model], 0)
+        for model in results.models
+    }
     rows = []
-    for model in results.info["models"]:
-        corrupted = [figure for figure in results.figures if figure.model == model and figure.condition in CORRUPTIONS]
-        if corrupted:
-            means = np.mean([figure.correct_on(corrupted[0].images) for figure in corrupted], 0)
-            rows.append((model, means.mean(), *results.interval(corrupted[0], outcomes=means)))
-    if rows:
-        table = pd.DataFrame(rows, columns=["model", "accuracy", "ci_low", "ci_high"])
-        table.to_csv(folder / MEANS_FILE, index=False, float_format="%.8g")
+    for model, mean in means.items():
+        leads = pd.Series(means.get(OURS, mean) - mean).groupby(results.groups(first.images)).mean()
+        # Bonferroni's correction, for the baselines that it is compared with.
+        error = norm.isf(0.025 / (len(COMPARED) - 1)) * leads.sem() * sqrt(results.repeats_in(first))
+        rows.append((model, len(mean), mean.mean(), *results.interval(first, outcomes=mean), leads.mean(), error))
+    columns = ["model", "n", "accuracy", "ci_low", "ci_high", "lead", "lead_error"]
+    pd.DataFrame(rows, columns=columns).to_csv(folder / MEANS_FILE, index=False, float_format="%.8g")
 
 
-def accuracies(folder: str, corner: str, titles: dict[str, str]) -> str:
-    found = figures(folder)
-    models = sorted(found.index.unique("model"), key=lambda model: ("hardened" in model, model))
-    header = [f"{title}, {sizes(found.xs(condition, level=1))}" for condition, title in titles.items()]
-    rows = [
-        [f"`{model}`{mark(found.loc[model].iloc[0])}", *(cell(found.loc[model, condition]) for condition in titles)]
-        for model in models
-    ]
-    return markdown([corner, *header], rows)
+def comparison() -> str:
+    def cells(folder: str, model: str) -> list[str]:
+        found = figures(f"comparison/{folder}").loc[model]
+        mean = found.loc[MEAN]
+        lead = f"{100 * mean.lead:+.1f} ± {ceil(1000 * mean.lead_error) / 10:.1f}" if model != OURS else ""
+        return [cell(found.loc["clean"]), cell(mean), lead]
 
-
-def every_threat(folder: str) -> str:
-    titles = {"clean": "Clean", MEAN: "Mean of the 15 corruptions"} | {attack: f"`{attack}`" for attack in ATTACKS}
-    return accuracies(folder, "Model, accuracy in %", titles)
-
-
-def certified(folder: str) -> str:
-    titles = {"clean": "Clean", "sticker_certified": "`sticker_certified`, 5×5"}
-    return accuracies(f"{folder}/certified", "Wrapped model, accuracy in %", titles)
-
-
-def protocols() -> str:
-    found = figures("studio/protocols")
-    paper = tomllib.loads(PAPER.read_text("utf-8"))["tables"]["Table 3"]
-    conditions = "pgd_transfer", "pgd_main", "linf_worst"
-    rows = [
-        [f"`{model}`", percent(theirs), *(cell(found.loc[model, condition]) for condition in conditions)]
-        for model, theirs in zip(paper["models"], paper["pgd_linf"], strict=True)
-    ]
-    corner = f"Accuracy in %, {sizes(found.xs('linf_worst', level=1))}"
-    return markdown([corner, "The paper, Table 3", *(f"`{condition}`" for condition in conditions)], rows)
-
-
-def road() -> str:
-    found = pd.concat([figures("studio/road"), figures("strong-30")])
-    rows = [
-        [f"`{condition}`", *(cell(found.loc[model, condition]) for model in ROAD_MODELS)]
-        for condition in found.loc[ROAD_MODELS[0]].index
-    ]
-    return markdown(["Accuracy in %", *(f"`{model}`" for model in ROAD_MODELS)], rows)
+    rows = []
+    for data, title in (("studio", "Studio"), ("gtsrb", "GTSRB")):
+        for model in COMPARED:
+            rows.append([f"{title}: {METHODS[model][0]}", *cells(data, model), *cells(f"{data}-without", model)])
+        rows.append([f"{title}: the paper's recipe", "", "", "", *cells(f"{data}-paper", OURS)])
+    with_layer = ["Clean, with the layer", "Corrupted", "Filter-VAE's lead"]
+    return markdown(["Accuracy in %", *with_layer, "Clean, without it", *with_layer[1:]], rows)
 
 
 def headline() -> str:
-    found = pd.concat([figures("studio"), figures("studio/certified")])
-    titles = {
-        "clean": "Clean",
-        MEAN: "15 corruptions",
-        "linf_worst": "Crafted noise, 8/255",
-        "sticker_optimized": "Crafted 5×5 sticker",
-        "sticker_certified": "Certified against it",
-    }
-
-    def bounded(model: str, condition: str) -> str:
-        if (model, condition) not in found.index:
-            return ""
-        figure = found.loc[model, condition]
-        sign, limit = {"upper": ("≤ ", 0), "lower": ("≥ ", 1)}.get(figure.bound, ("", None))
-        sign = "" if figure.accuracy == limit else sign  # nothing lies beyond it
-        return f"{sign}{percent(figure.accuracy)}{'' if figure.status == 'ok' else ', unreliable'}"
-
-    rows = [[name, *(bounded(model, condition) for condition in titles)] for model, name in HEADLINE_MODELS.items()]
-    return markdown(["Accuracy on the studio signs, %", *titles.values()], rows)
+    found = figures("comparison/studio")
+    titles = {MEAN: "15 corruptions", "linf_worst": "Crafted noise, 8/255", "sticker_optimized": "Crafted 5×5 sticker"}
+    rows = [[*words, *(cell(found.loc[model, condition]) for condition in titles)] for model, words in METHODS.items()]
+    return markdown(["Studio signs, % read", "It learns from", *titles.values()], rows)
 
 
-def rejection() -> str:
-    found = rows_of("studio", "rejection.csv").query("withheld_in_validation == 0.05")
-    models = found.model.unique()
-    conditions = ("fog", "brightness", "linf_worst", "sticker_optimized")
-    found = found.set_index(["model", "condition"])
-
-    def answered(row: pd.Series) -> str:
-        wrong = "none found" if row.bound == "lower" and not row.error else percent(row.error)
-        return f"{percent(row.coverage)}, {wrong}"
-
-    header = [f"`{condition}`, {sizes(found.xs(condition, level=1))}" for condition in conditions]
+def protocols() -> str:
+    found = figures("comparison/protocols")
+    paper = tomllib.loads(PAPER.read_text("utf-8"))["tables"]["Table 3"]
+    conditions = "pgd_transfer", "linf_worst"
     rows = [
-        [f"`{model}`{mark(found.loc[model].iloc[0])}", *(answered(found.loc[model, each]) for each in conditions)]
-        for model in models
+        [METHODS[model][0], f"{100 * theirs:.1f}", *(cell(found.loc[model, condition]) for condition in conditions)]
+        for model, theirs in zip(paper["models"], paper["pgd_linf"], strict=True)
     ]
-    return markdown(["Images in %: answered, answered wrongly", *header], rows)
+    return markdown(["Accuracy in %", "The paper, Table 3", *(f"`{condition}`" for condition in conditions)], rows)
+
+
+def hardened() -> str:
+    found = pd.concat([figures("studio/hardened"), figures("studio/certified")])
+    conditions = "clean", MEAN, "linf_worst", "sticker_optimized"
+    rows = [
+        [
+            f"`{model}`",
+            *(cell(found.loc[model, condition]) for condition in conditions),
+            cell(found.loc[f"{model}+patchcleanser", "sticker_certified"]),
+        ]
+        for model in ("cnn-hardened", "filter-vae-hardened+spn")
+    ]
+    header = ["Studio, accuracy in %", "Clean", "Corrupted", "Crafted noise", "Crafted sticker", "Certified, wrapped"]
+    return markdown(header, rows)
+
+
+def photos() -> str:
+    found = figures("gtsrb/hardened").loc["cnn-hardened"]
+    titles = {"clean": "Clean", "linf_worst": "`linf_worst` at 8/255"}
+    header = [f"{title}, n = {found.n[condition]:,}" for condition, title in titles.items()]
+    return markdown(
+        ["GTSRB, accuracy in %", *header], [["`cnn-hardened`", *(cell(found.loc[name]) for name in titles)]]
+    )
+
+
+def harden() -> str:
+    rows = []
+    for folder in HARDENED:
+        end = "-wrapped" if "patchcleanser" in folder else ""
+        before, after = (figures(f"harden/{folder}", f"{when}{end}.csv") for when in ("before", "after"))
+        clean = [
+            figures(f"harden/{folder}", f"{when}.csv").xs("clean", level=1).iloc[0] for when in ("before", "after")
+        ]
+        for (model, condition), new in zip(before.index, (row for _, row in after.iterrows()), strict=True):
+            if condition != "clean":
+                name = f"{model.partition('+')[0]}, `{condition}`"
+                rows.append([name, cell(before.loc[model, condition]), cell(new), *map(cell, clean)])
+    return markdown(["Accuracy in %", "Before", "After", "Clean, before", "Clean, after"], rows)
 
 
 def trials(study: str, row: str) -> pd.DataFrame:
@@ -214,14 +180,6 @@ def reported(study: str, row: str) -> list[str]:
     )
     pairs = zip(header.split("|"), line_of_row.split("|"), strict=True)
     return [value.strip() for title, value in pairs if title.strip() == "reported"] or ["", "", ""]
-
-
-def seeds() -> str:
-    scores = trials("methods", "filter-vae")[["dci", "sap", "mig", "clean"]]
-    named = {f"Seed {seed}": values for seed, values in scores.iterrows()} | {"Mean": scores.mean()}
-    rows = [[name, *(f"{value:.3f}" for value in values)] for name, values in named.items()]
-    paper = ["Reported, Table 1", *reported("methods", "filter-vae"), ""]
-    return markdown(["", "DCI", "SAP", "MIG", "Clean accuracy of its SPN"], [*rows, paper])
 
 
 def steady() -> str:
@@ -252,13 +210,6 @@ def variants() -> str:
     return markdown(["Mean ± standard deviation", "DCI", "MIG", "MIG reported, Tables 4 and 5"], rows)
 
 
-def ablation() -> str:
-    found = pd.read_csv(RESULTS / "studies/hardening/results.csv", index_col="row")
-    titles = {"clean": "Clean", "corruptions": "15 corruptions", "linf": "Noise", "sticker": "Sticker"}
-    rows = [[name.capitalize(), *map(percent, values)] for name, values in found[list(titles)].iterrows()]
-    return markdown(["Accuracy in %", *titles.values()], rows)
-
-
 def dsprites() -> str:
     found = pd.read_csv(RESULTS / "studies/dsprites-grid/results.csv", index_col="row")
     rows = [
@@ -268,11 +219,9 @@ def dsprites() -> str:
     return markdown(["", "DCI", "SAP", "MIG", "DCI reported", "SAP reported", "MIG reported"], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {
-    **{folder: partial(every_threat, folder) for folder in ("studio", "street", "gtsrb")},
-    **{f"{folder}/certified": partial(certified, folder) for folder in ("studio", "street", "gtsrb")},
-    **{table.__name__: table for table in (headline, protocols, road, rejection)},
-    **{table.__name__: table for table in (seeds, steady, variants, ablation, dsprites)},
+TABLES = {
+    table.__name__: table
+    for table in (headline, comparison, protocols, hardened, photos, harden, steady, variants, dsprites)
 }
 
 
@@ -288,5 +237,5 @@ if __name__ == "__main__":
         raise SystemExit(__doc__)
     if sys.argv[1:]:
         store_means(*map(Path, sys.argv[1:]))
-    for path in PAGES:
+    for path in () if sys.argv[1:] else PAGES:
         path.write_text(with_fresh_tables(path.read_text("utf-8")), "utf-8")

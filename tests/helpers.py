@@ -18,7 +18,7 @@ from robustsign.attacks.target import Target
 from robustsign.attacks.trial import Trial
 from robustsign.cli.app import app
 
-TINY = Path(__file__).with_name("tiny.toml")
+TINY = Path(__file__).parents[1] / "robustsign/example/assets/rehearsal.toml"
 COLOURS = np.array([(200, 40, 30), (40, 200, 30), (30, 40, 200)])
 
 

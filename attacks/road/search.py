@@ -31,7 +31,7 @@ CHECKS = (
     Check(
         "scores guide the search",
         lambda correct, details: correct and details.get("is_blind"),
-        "the model's scores never moved, so the search was blind on {images} that it left standing",
+        "the model's scores never moved, so the search was blind on {images} that it did not break",
         tolerant=True,
         most_survivors_suffice=True,
     ),

@@ -282,6 +282,24 @@ def metrics(context: "Context", models: Models = None) -> None:
 
 
 @command()
+def example(context: "Context", folder: Annotated[Path, typer.Argument(help="A new folder.")]) -> None:
+    """Make small models, photos and requirements to try the other commands on."""
+    from robustsign.example.writing import write_example
+
+    write_example(folder)
+    typer.echo(f"The example is in {folder}. There, try:")
+    typer.echo("  robustsign verify --model supplier.onnx --data photos --require requirements.toml")
+
+
+@command(flags.THREAT)
+def threats(context: "Context") -> None:
+    """List the conditions, with their units, their suites and what they run on."""
+    from robustsign.cli import threats
+
+    threats.list_threats(context)
+
+
+@command()
 def selftest(context: "Context") -> int:
     """Check the attacks on small models whose true robustness is known."""
     from robustsign.cli import checking

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from robustsign.core.errors import InputError, some
 from robustsign.core.numbers import decimal_number
 from robustsign.core.run import Run
 from robustsign.data.samples.repeats import Repeats
+from robustsign.report import coverage
 from robustsign.report.bundle import refuse_as_place, write_bundle
-from robustsign.report.junit import verdict_in_words
-from robustsign.report.wording import percent, span
+from robustsign.report.verdict_words import verdict_in_words
+from robustsign.report.wording import bounded, few, percent, span
 from robustsign.report.writing import write_report
 from robustsign.results.approaches import Decisions, decision_of, results_table
 from robustsign.results.comparisons import Changes, compare_runs
@@ -136,6 +138,8 @@ def present(results: Results, folder: Path, changes: Changes | None = None) -> i
             _print_approaches(results)
     for verdict in verdicts:
         say(f"{verdict.wording.upper()}: {verdict.model}, {verdict.title}. {verdict_in_words(verdict)}")
+    if verdicts and (untried := coverage.untried(results, results.figures)):
+        say(f"Not tested: {'; '.join(untried)}.")
     outcomes = [verdict.outcome for verdict in verdicts]
     if changes and changes.gate:
         print_gate(changes.gate)
@@ -170,13 +174,16 @@ def _print_changes(changes: Changes) -> None:
     rows = []
     for c in changes.comparisons:
         change = c.change if c.reliable else f"{c.change} (unreliable)"
-        ending = [outcomes.get(c.second, "not judged")] if changes.gate else [f"{c.p_value:.2g}", change]
+        ending = [outcomes.get(c.second, "not judged")] if changes.gate else [change]
         rows.append(
             (c.second.model, c.second.condition, c.n, percent(c.first_accuracy), percent(c.second_accuracy), *ending)
         )
-    print_table(
-        ("model", "condition", "n", "old", "new", *(["gate"] if changes.gate else ["p (Holm)", "change"])), rows
-    )
+    print_table(("model", "condition", "n", "old", "new", "gate" if changes.gate else "change"), rows)
+    for side in changes.sides:
+        say(f"{side.what}: before, {side.before}; now, {side.now}")
+    for figure, parts in groupby((part for part in changes.worse_parts if part.is_clear), lambda part: part.figure):
+        named = few(f"{part.aspect.name}, {part.aspect.found}" for part in parts)
+        say(f"{figure.model} under {figure.condition} is clearly worse for: {named}.")
     if changes.gate:  # its checks name the figures that have no pair
         return
     for reason in dict.fromkeys(one.reason for one in changes.unpaired):
@@ -186,16 +193,22 @@ def _print_changes(changes: Changes) -> None:
 
 def _print_figures(results: Results) -> None:
     headline = results.headline()
+    named = {_named(next(iter(figures.values()))): figures for figures in headline.values()}
+    for figure in results.required_figures:
+        details = figure.condition, figure.threat.strength(figure.severity), figure.scope.in_words
+        named.setdefault(", ".join(filter(None, details)), {})[figure.model] = figure
     for start in range(0, len(results.models), _MODELS_PER_TABLE):
         models = results.models[start : start + _MODELS_PER_TABLE]
         rows = []
-        for figures in headline.values():
+        for name, figures in named.items():
             cells = [_cell(results, figures[model]) if model in figures else "not run" for model in models]
             sizes = dict.fromkeys(str(len(figures[model].images)) for model in models if model in figures)
-            rows.append((_named(next(iter(figures.values()))), "/".join(sizes), *cells))
+            rows.append((name, "/".join(sizes), *cells))
         print_table(("condition", "n", *models), rows)
         say("")
-    say("Accuracy with its 95% interval. ≤ marks an attack's figure: a better attack may exist.")
+    say("The share of signs read correctly, and in brackets the range that chance allows (the 95% interval).")
+    if any(figure.shown_bound == "upper" for figures in headline.values() for figure in figures.values()):
+        say("≤ marks an attack's figure: a better attack may exist.")
     if any(results.threats[condition].counts_frames for condition in headline):
         say("Under a phantom, n counts frames, and the figure is the share in which no false sign was accepted.")
     if "phantom" in headline:
@@ -262,12 +275,22 @@ def _print_approaches(results: Results) -> None:
         row += [decisions.wrong, decisions.undecided, width, flickers]
         rows.append([*row, decisions.time_in_words()] if results.is_of_video else row)
     say(f"\nOne answer for each approach, by {decision_of(results)}:")
-    headings = "model", "condition", "n", "per frame", "per approach", "wrong", "undecided", "settles at", "flicker"
+    headings = (
+        "model",
+        "condition",
+        "n",
+        "per frame",
+        "per approach",
+        "wrong",
+        "undecided",
+        "settles at",
+        "changes of mind",
+    )
     print_table((*headings, "time to spare") if results.is_of_video else headings, rows)
 
 
 def _cell(results: Results, figure: AccuracyFigure) -> str:
-    bound = {"upper": "≤", "lower": "≥"}.get(figure.shown_bound, "")
+    rate = bounded(figure.accuracy, figure.shown_bound).replace(" ", "")
     unreliable = "" if figure.status == "ok" else " !"
     seen = " †" if results.was_trained_on(figure) else ""
-    return f"{bound}{percent(figure.accuracy)} ({span(results.interval(figure))}){seen}{unreliable}"
+    return f"{rate} ({span(results.interval(figure))}){seen}{unreliable}"

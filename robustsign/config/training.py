@@ -35,6 +35,7 @@ class EncoderSettings(Schedule):
     steady: Annotated[
         bool | None, Flag("", "Train filter-vae by the steady recipe, also in a run that began without")
     ] = None
+    normalise: bool = True  # under that recipe: whether the encoder starts with the normalising layer
     levels: int = Field(default=48, ge=2, le=256)  # of each latent, under that recipe and in filter-vae-wide
     attempts: Count = 8  # the most trainings of those two, each of half the steps
     most_doubt: Share = 0.009  # up to which such a training is kept at once; 0 runs every attempt
@@ -84,7 +85,8 @@ class HeadSettings(Schedule):
 
 class BaselineSettings(Schedule):
     width: Count = 8
-    optimiser: Annotated[Literal["adam", "sgd"], Caseless] = "adam"
+    normalise: bool = True  # whether the network starts with the normalising layer, as Filter-VAE does
+    optimiser: Annotated[Literal["adam", "sgd", "muon"], Caseless] = "adam"
     attack_steps: Count = 2  # of the attack that it trains on
     clean_steps: int = Field(default=100, ge=0)  # before KEMLP and FSR meet that attack; at most a quarter of the steps
     clean_share: float = Field(default=0, ge=0, le=0.75)  # of each batch of KEMLP and FSR, left without that attack
@@ -111,12 +113,14 @@ class RobustTrainingSettings(BaselineSettings):
     learning_rate: Positive = 4e-3
     width: Count = 16
     until_converged: bool = False
-    normalise: bool = True  # whether the network starts with the normalising layer
+    network: Annotated[Literal["plain", "strided"], Caseless] = "plain"
+    rephotograph: bool = False  # vary the light, background and framing of every image, in place of the varied half
     refilter_share: Share = 0.6  # of the varied half of a batch
     noise_share: Share = 1 / 3  # of a batch; with the next two, at most 1
     sticker_share: Share = 1 / 3
     mask_share: Share = 1 / 4
     noise_levels: Positive = 10
+    noise_per_contrast: Positive | None = None  # the most noise, as a share of the deviation of a dull photo's sign
     sticker_side: int = Field(default=6, ge=1, le=32)
     mask_candidates: Count = 3
     masks_per_side: int = Field(default=6, ge=2, le=14)  # more are smaller, and cost far more passes

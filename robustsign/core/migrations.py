@@ -54,6 +54,11 @@ _LEFT_OUT: list[Content] = [
         "kemlp": _CLEAN_START | {"sticker_side": 5, "original_layers": False, "robust_sensors": False},
         "hardening": _CLEAN_START | {"normalise": True},
     },
+    {  # format 2
+        "encoder": {"normalise": True},
+        **{baseline: {"normalise": False} for baseline in ("cnn", "fsr", "kemlp")},
+        "hardening": {"network": "plain", "rephotograph": False, "noise_per_contrast": None},
+    },
 ]
 
 

@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 FORMAT_VERSIONS = {
     "run": 1,
     "dataset": 1,
-    "model": 2,
-    "encoder": 2,
+    "model": 3,
+    "encoder": 3,
     "weights": 1,  # part of the file's digest, which identifies a model
     "checkpoint": 1,
     "outcomes": 2,  # the first lacks the table of frames and the column legible, which opening adds
     "table": 1,
-    "trial": 2,
+    "trial": 3,
     "results": 3,
     "handout": 1,
     "bundle": 1,

@@ -18,6 +18,9 @@ from robustsign.data.photos.video_frames import VideoFrames
 SPLITS = ("train", "val", "test")
 NO_GROUP = -1
 
+BOXLESS = "Images without a box count only for a detector's false alarms"  # starts a note that is no fault
+SMALL_BOXES = "A typical box covers only"  # starts a note that concerns classifiers alone
+
 
 @dataclass(frozen=True, eq=False)
 class Origin:

@@ -12,7 +12,7 @@ from robustsign.core.errors import InputError, some
 from robustsign.core.text import refuse_lfs_pointer
 from robustsign.data import gtsrb
 from robustsign.data.annotations.frames import only_repeats_class_folders
-from robustsign.data.dataset import NO_GROUP, Dataset
+from robustsign.data.dataset import BOXLESS, NO_GROUP, SMALL_BOXES, Dataset
 from robustsign.data.layouts import layouts_in_order
 from robustsign.data.photos.check_log import CheckLog
 from robustsign.data.photos.files import Use
@@ -54,8 +54,10 @@ def open_dataset(
     notes = with_paths_as_named(path, [*dataset.notes, *_leaks(dataset)])
     bad_files = with_paths_as_named(path, dataset.bad_files)
     dataset = replace(dataset, source=str(path), annotations=annotations, notes=notes, bad_files=bad_files)
+    waits_for_model = use is not None and not use.trains  # the plan says it, if that is a classifier
     for note in dataset.notes:
-        log.warning("%s", note)
+        if not (waits_for_model and note.startswith(SMALL_BOXES)):
+            log.log(logging.INFO if note.startswith(BOXLESS) else logging.WARNING, "%s", note)
     return dataset
 
 

@@ -107,5 +107,5 @@ def _out_of_reach(plan: Plan, requirement: Requirement, model: str, images: np.n
     whose = f" for {model}" if len(plan.subjects) > 1 else ""
     return [
         f"This data cannot pass '{requirement.title}'{whose} even with no failures: its {len(images):,} images "
-        f"count as {signs:,.0f} different signs. {enough} would do. It can still fail."
+        f"show only about {signs:,.0f} different signs. {enough} would do. A failure is the model's all the same."
     ]

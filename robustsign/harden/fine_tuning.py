@@ -1,6 +1,6 @@
 """Trains a user's model further, on the views that threats supply."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import ceil
 
@@ -15,12 +15,18 @@ from robustsign.attacks.target import Scorer, as_logits
 from robustsign.config.harden import HardenSettings
 from robustsign.data.dataset import Dataset
 from robustsign.data.samples.training_set import MOST_HELD_BYTES
+from robustsign.harden.keeping import Keeper, Marks
 from robustsign.harden.tunable_onnx import TunableOnnx
 from robustsign.models.model import Model
 from robustsign.training.loop import Objective, Review
+from robustsign.training.muon import Muon
 from robustsign.training.perturbations import recropped
+from robustsign.training.photo_views import rephotographed
 
-_REVIEWED_IMAGES = 512
+_CLEAN_IMAGES = 2048  # of the validation split, in a review
+_DISTURBED_IMAGES = 512
+_SHARE_OF_THE_LOSS = 0.5  # that the validation images may show, as other photos may show more
+_TEMPERATURE = 2
 _FORGIVENESS = 0.6  # q of the generalised cross-entropy; towards 0 it becomes the plain one
 _SMALLEST_SCALE = 0.01  # so that weights near zero can move too
 
@@ -63,11 +69,16 @@ class Examples:
 
 
 class FineTuning(Objective):
-    """Trains on batches of which a share is clean, and the rest is divided evenly among the disturbances."""
+    """Trains on batches of which a share is clean, and the rest is divided evenly among the disturbances.
+
+    The clean images are varied, and held to the scores of the `teacher`, the model as it was. These carry what it
+    learnt from photos that this training lacks.
+    """
 
     def __init__(
         self,
         network: TunableOnnx,
+        teacher: Scorer,
         disturbances: Mapping[str, Disturbance],
         training: Examples,
         validation: Examples,
@@ -75,11 +86,14 @@ class FineTuning(Objective):
     ) -> None:
         super().__init__()
         self.network = network
+        self.teacher = teacher
         self.disturbances = disturbances
         self.settings = settings
         self.examples = training
         self.validation = validation
         self.weights = nn.ParameterList(network.weights.values())
+        self.keeper = Keeper(self.weights)
+        self.keeper.least_clean.fill_(self._clean_accuracy() - _SHARE_OF_THE_LOSS * settings.most_clean_loss)
 
     def logits(self, images: Tensor) -> Tensor:
         return as_logits(self.network.logits(images.contiguous(memory_format=torch.channels_last)))
@@ -94,35 +108,65 @@ class FineTuning(Objective):
             batch = self._drawn(each, recrop=disturbance.follows_recrop)
             views.append(self._disturbed(disturbance, batch))
             labels.append(batch.labels)
-        if size > each * kinds:
-            clean = self._drawn(size - each * kinds, recrop=True)
-            views.append(clean.images)
-            labels.append(clean.labels)
-        losses = functional.cross_entropy(self.logits(torch.cat(views)), torch.cat(labels), reduction="none")
-        return torch.cat([_bounded(losses[: each * kinds]), losses[each * kinds :]]).mean()
+        clean = self._drawn(max(1, size - each * kinds), recrop=False)
+        varied = rephotographed(clean.images)
+        of_views, of_varied = self.logits(torch.cat([*views, varied])).split([each * kinds, len(varied)])
+        under_threats = _bounded(functional.cross_entropy(of_views, torch.cat(labels), reduction="none"))
+        return torch.cat([under_threats, self._as_taught(of_varied, varied, clean.labels)]).mean()
+
+    def _as_taught(self, logits: Tensor, images: Tensor, labels: Tensor) -> Tensor:
+        """Return each image's distance from the teacher's scores where those are right, and else from its label."""
+        with torch.no_grad():
+            taught = as_logits(self.teacher(images))
+        ours, theirs = ((scores / _TEMPERATURE).log_softmax(1) for scores in (logits, taught))
+        distance = _TEMPERATURE**2 * functional.kl_div(ours, theirs, reduction="none", log_target=True).sum(1)
+        return distance.where(taught.argmax(1) == labels, functional.cross_entropy(logits, labels, reduction="none"))
+
+    def review(self) -> Review:
+        marks = self._marks()
+        self.keeper.consider(marks)
+        return {f"validation {name}": mark for name, mark in ({"clean": marks.clean} | {**marks.under_threats}).items()}
+
+    def finish(self) -> None:
+        self.keeper.settle(self._clean_accuracy, self._marks)
 
     @torch.no_grad()
-    def review(self) -> Review:
-        """Measure the validation accuracy on the training views, which are weaker than the attacks of the test."""
-        sample = torch.randperm(len(self.validation), generator=torch.Generator().manual_seed(0))[:_REVIEWED_IMAGES]
-        right = dict.fromkeys(["clean", *self.disturbances], 0)
-        for batch in map(self.validation.batch, sample.split(self.settings.batch_size)):
-            views = {name: self._disturbed(disturbance, batch) for name, disturbance in self.disturbances.items()}
-            for name, images in ({"clean": batch.images} | views).items():
-                right[name] += int((self.logits(images).argmax(1) == batch.labels).sum())
-        return {f"validation {name}": count / len(sample) for name, count in right.items()}
+    def _clean_accuracy(self) -> float:
+        """It includes a varied copy of each image, as the model may know the images themselves by heart."""
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            right = [
+                self.logits(images).argmax(1) == batch.labels
+                for batch in self._reviewed(_CLEAN_IMAGES)
+                for images in (batch.images, rephotographed(batch.images))
+            ]
+        return torch.cat(right).float().mean().item()
+
+    @torch.no_grad()
+    def _marks(self) -> Marks:
+        """The threats are those of the training, which are weaker than the attacks of the test."""
+        under_threats = {}
+        for name, disturbance in self.disturbances.items():
+            batches = self._reviewed(_DISTURBED_IMAGES)
+            right = [self.logits(self._disturbed(disturbance, one)).argmax(1) == one.labels for one in batches]
+            under_threats[name] = torch.cat(right).float().mean().item()
+        return Marks(self._clean_accuracy(), under_threats)
+
+    def _reviewed(self, count: int) -> Iterator[Batch]:
+        sample = torch.randperm(len(self.validation), generator=torch.Generator().manual_seed(0))[:count]
+        return map(self.validation.batch, sample.split(self.settings.batch_size))
 
     def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
         """Make the optimiser.
 
         Steps are relative to each tensor's size, which folded batch norms spread widely, and shrink with depth.
         """
-        scales = [max(weight.square().mean().sqrt().item(), _SMALLEST_SCALE) for weight in self.weights]
+        scales = [max(weight.square().mean().sqrt().item(), _SMALLEST_SCALE) for weight in self.keeper.original]
         groups = [
-            {"params": [weight], "lr": learning_rate * scale / self.network.depth}
+            {"params": [weight], "lr": learning_rate * scale / self.network.depth, "is_orthogonal": _is_matrix(weight)}
             for weight, scale in zip(self.weights, scales, strict=True)
         ]
-        return torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+        return Muon(groups, learning_rate)
 
     def _drawn(self, count: int, recrop: bool) -> Batch:
         batch = self.examples.batch(torch.randint(len(self.examples), (count,)))
@@ -140,3 +184,7 @@ def _bounded(cross_entropy: Tensor) -> Tensor:
     Views that no model could read then cost the others little.
     """
     return (1 - torch.exp(-_FORGIVENESS * cross_entropy)) / _FORGIVENESS
+
+
+def _is_matrix(weight: Tensor) -> bool:
+    return weight.ndim > 1 and 1 < len(weight) < weight.numel()

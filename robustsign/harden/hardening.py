@@ -8,10 +8,12 @@ from typing import Any, cast
 
 import numpy as np
 import onnx
+from torch.utils.flop_counter import FlopCounterMode
 
 from robustsign.config.settings import Settings
 from robustsign.config.training import Schedule
 from robustsign.core import storage
+from robustsign.core.devices import seed_torch
 from robustsign.core.errors import InputError, ModelError
 from robustsign.core.run import Run
 from robustsign.core.text import name_key
@@ -27,7 +29,7 @@ from robustsign.harden.tunable_onnx import TunableOnnx
 from robustsign.harden.views import disturbance_of
 from robustsign.models.card import Card
 from robustsign.models.export import as_graph, facts_of, write_checked
-from robustsign.models.exposure import RECROPS, Exposure, exposure_of
+from robustsign.models.exposure import OTHER_LIGHT, RECROPS, Exposure, exposure_of
 from robustsign.models.formats.adapters import probe_images
 from robustsign.models.model import Classifier
 from robustsign.threats.catalogue import Catalogue
@@ -38,6 +40,8 @@ from robustsign.threats.threat import BaseThreat
 from robustsign.training.loop import train
 
 log = logging.getLogger(__name__)
+_FEWEST_AND_MOST_STEPS = (2000, 8000)
+_OPERATIONS = 10**11  # of one image's forward passes, over all the steps
 _MOST_REVIEWS = 8
 _FEWEST_STEPS_BETWEEN_REVIEWS = 100
 _OTHER_NAMES = dict.fromkeys(("patchcleanser", "masks"), "sticker_certified")
@@ -129,14 +133,25 @@ class Hardening:
             for images in (self.training, self.validation)
         )
         log.info("Training on %d images, and watching %d others.", len(training), len(validation))
+        steps = settings.steps or self._usual_steps()
         schedule = Schedule(
-            **settings.model_dump(include={"steps", "batch_size", "learning_rate"}),
-            review_interval=max(_FEWEST_STEPS_BETWEEN_REVIEWS, settings.steps // _MOST_REVIEWS),
+            **settings.model_dump(include={"batch_size", "learning_rate"}),
+            steps=steps,
+            review_interval=max(_FEWEST_STEPS_BETWEEN_REVIEWS, steps // _MOST_REVIEWS),
         )
-        objective = FineTuning(self.network, disturbances, training, validation, settings)
+        teacher = self._opened(self.folder / ORIGINAL).logits
+        objective = FineTuning(self.network, teacher, disturbances, training, validation, settings)
         train(self.model.name, objective, schedule, self.settings.seed, checkpoint)
+        seed_torch(self.settings.seed, "finish")
+        objective.finish()
         write_checked(self.network.tuned(), self.facts, self.file, self.judge, self.model, self.network.scores)
         storage.remove(checkpoint)
+
+    def _usual_steps(self) -> int:
+        """A large model takes longer for a step, and needs fewer."""
+        with FlopCounterMode(display=False) as counter:
+            self.network.logits(probe_images(self.model.size)[:1].to(self.model.device))
+        return int(np.clip(_OPERATIONS // max(1, counter.get_total_flops()), *_FEWEST_AND_MOST_STEPS))
 
     def _images_to_learn_from(self) -> list[np.ndarray]:
         dataset = self.dataset
@@ -167,7 +182,7 @@ class Hardening:
         if card.get("trained_on") not in (None, self.dataset.digest):
             record = seen.joined(record, card.get("trained_images"))
         views = {_in_words(about): about.family for about in self.descriptions}
-        views |= RECROPS if self.settings.harden.recrop_share else {}
+        views |= RECROPS | OTHER_LIGHT
         return facts_of(self.model) | {
             "crop": self.dataset.crop,
             "trained_on": self.dataset.digest,
@@ -182,10 +197,13 @@ class Hardening:
         original = self.folder / ORIGINAL
         write_checked(graph, {}, original, self.judge, model, model.target.judge, replaces=True)
         try:
-            return TunableOnnx(original, model.name, self.judge, probe_images(model.size).to(model.device))
+            return self._opened(original)
         except ModelError:
             storage.remove(self.folder)
             raise
+
+    def _opened(self, file: Path) -> TunableOnnx:
+        return TunableOnnx(file, self.model.name, self.judge, probe_images(self.model.size).to(self.model.device))
 
 
 def _in_words(about: Description) -> str:

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 from robustsign.data.dataset import Dataset
 
 RECROPS = {"recrops": "geometry"}
+OTHER_LIGHT = {"other light and backgrounds": "colour_cast"}
 NOISE = {"crafted noise": "linf"}
 STICKERS = {"crafted stickers": "sticker"}
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from robustsign.attacks.target import Target, TwoStage
-from robustsign.classifiers.cnn import plain_cnn
+from robustsign.classifiers.cnn import NETWORKS
 from robustsign.classifiers.encoders import Encoder, HardenedEncoder, Sloped, SteppedEncoder
 from robustsign.classifiers.fsr import Fsr
 from robustsign.classifiers.heads import HEADS, LatentHead
@@ -33,9 +33,9 @@ def _vae(spec: Spec, classes: int, side: int, graphs: Mapping[str, nn.Module]) -
     if "encoder.onnx" in graphs:
         encoder = graphs["encoder.onnx"]
     elif width := spec.get("hardened_width"):
-        encoder = HardenedEncoder(spec["latents"], width, spec.get("normalised", True))
+        encoder = HardenedEncoder(spec["latents"], width, spec.get("normalised", True), spec.get("network", "plain"))
     elif "levels" in spec:
-        encoder = SteppedEncoder(spec["latents"], spec["stepped_latents"], spec["levels"])
+        encoder = SteppedEncoder(spec["latents"], spec["stepped_latents"], spec["levels"], spec.get("normalised", True))
     else:
         encoder = Encoder(side, spec["latents"])
     if "head.onnx" in graphs:
@@ -51,16 +51,19 @@ def build(card: Spec, graphs: Mapping[str, nn.Module] | None = None) -> nn.Modul
     """The network that a card describes, untrained. `graphs` are the parts of it that a user wrote."""
     spec = card["architecture"]
     classes = len(card["classes"])
+    normalised = spec.get("normalised", False)
     match spec["name"]:
         case "vae":
             return _vae(spec, classes, card["size"], graphs or {})
         case "cnn":
-            return plain_cnn(classes, spec["width"], spec.get("normalised", False))
+            return NETWORKS[spec.get("network", "plain")](classes, spec["width"], normalised)
         case "fsr":
-            return Fsr(classes, spec["width"])
+            return Fsr(classes, spec["width"], normalised)
         case "kemlp":
             rules = [KnowledgeRule(**rule) for rule in spec["rules"]]
-            return Kemlp(classes, spec["width"], rules, spec["segmented"], spec.get("original_layers", False))
+            return Kemlp(
+                classes, spec["width"], rules, spec["segmented"], spec.get("original_layers", False), normalised
+            )
     raise KeyError(spec["name"])
 
 

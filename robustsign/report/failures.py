@@ -7,15 +7,16 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from robustsign.report.boxes import Box, boxes_within
 from robustsign.report.pictures import PagePictures
 from robustsign.report.wording import title
 from robustsign.results.derived import EVERY_THREAT
-from robustsign.results.evidence import Example
-from robustsign.results.results import AccuracyFigure, Results
+from robustsign.results.evidence import Example, close_up_of
+from robustsign.results.results import MISSED, AccuracyFigure, Results
 from robustsign.results.verdicts import FAIL, Verdict
 
 # Bytes of the page: for the pictures behind failed requirements, which come first, and for all of them.
-_ROOM_FOR_VERDICTS, _ROOM_FOR_PICTURES = 4_000_000, 8_000_000
+_ROOM_FOR_VERDICTS, _ROOM_FOR_PICTURES = 4_000_000, 6_500_000
 T = TypeVar("T")
 Failing = Mapping[AccuracyFigure, Sequence[int] | None]  # by figure: some of its failing images, or None for all
 
@@ -40,6 +41,7 @@ class FailureCard:
     original: str
     changed: str  # empty if the image was misread as it is
     remark: str  # why a person might misread it too, if there is a reason
+    boxes: list[Box]  # on a detector's last picture
 
 
 class Failures:
@@ -56,7 +58,7 @@ class Failures:
         return Link(number, label, answer)
 
     def link_to_figure(self, figure: AccuracyFigure, label: int | None = None, answer: int | None = None) -> Link:
-        heading = ", ".join(filter(None, (self._title(figure), figure.scope.label)))
+        heading = ", ".join(filter(None, (self._title(figure), figure.scope.in_words)))
         return self.link(heading, {figure: None}, label, answer)
 
     def link_to_verdict(self, verdict: Verdict, heading: str) -> Link:
@@ -72,13 +74,25 @@ class Failures:
         return FailureCard(
             example["model"],
             results.images.file[example["image"]],
-            results.class_name(example["label"]),
+            "no sign" if "phantom" in example else results.class_name(example["label"]),
             results.class_name(example["predicted"]),
             title(results.threats, example["condition"], example["severity"]),
             original,
             changed[0] if changed else "",
             _remark(example),
+            self._boxes(example),
         )
+
+    def _boxes(self, example: Example) -> list[Box]:
+        if "frame" not in example:
+            return []
+        focus = example["phantom"]["box"] if "phantom" in example else example["frame"]["boxes"][example["sign"]]
+        return boxes_within(close_up_of(focus), example["frame"], self.results, example["model"])
+
+    def examples_under(self, figure: AccuracyFigure) -> list[Example]:
+        return [
+            self.results.evidence.examples[position] for position in sorted(self._examples_by_image(figure).values())
+        ]
 
     def data(self, verdicts: Sequence[Verdict]) -> dict[str, object]:
         """Return what the script needs for the lists that were linked to."""
@@ -94,6 +108,7 @@ class Failures:
                 title(results.threats, e["condition"], e["severity"]),
                 [paths[path] for path in _paths(e)],
                 _remark(e),
+                self._boxes(e),
             )
             for position, e in enumerate(examples)
             if all(path in paths for path in _paths(e))
@@ -101,6 +116,7 @@ class Failures:
         shown = {f: {image: place for image, place in own.items() if place in embedded} for f, own in shown.items()}
         return {
             "classes": results.classes,
+            "nothing": results.class_name(MISSED),
             "images": {row.Index: (row.file, row.label) for row in results.images.sort_index().itertuples()},
             "lists": [
                 {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from xml.etree import ElementTree
 
-from robustsign.report.wording import percent, span
+from robustsign.report.verdict_words import verdict_in_words
 from robustsign.results.gate import GateCheck
 from robustsign.results.verdicts import FAIL, INCONCLUSIVE, Verdict
 
@@ -32,15 +32,3 @@ def junit_xml(verdicts: Sequence[Verdict], gate: Sequence[GateCheck] = ()) -> by
     ElementTree.indent(suites)
     xml = _NOT_IN_XML.sub("?", ElementTree.tostring(suites, "unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{xml}'.encode()
-
-
-def verdict_in_words(verdict: Verdict) -> str:
-    if not (figure := verdict.figure):
-        return verdict.explanation
-    under = " at ".join(
-        filter(None, (figure.threat.full_name or figure.condition, figure.threat.strength(figure.severity)))
-    )
-    return (
-        f"{verdict.explanation} Found {percent(verdict.rate)} ({span(verdict.interval)}), n = {verdict.n}, under "
-        f"{under}."
-    )

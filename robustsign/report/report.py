@@ -13,7 +13,7 @@ from robustsign.results.comparisons import Changes
 from robustsign.results.derived import EVERY_THREAT, is_replaced
 from robustsign.results.results import ALL, AccuracyFigure, Results, Rows
 from robustsign.results.slices import Slice, weakest_slices
-from robustsign.results.verdicts import judge, worst_of
+from robustsign.results.verdicts import Verdict, judge, worst_of
 
 FEW_IMAGES = 30  # a smaller sample is marked
 TOO_FEW_TO_RANK = 10
@@ -82,18 +82,38 @@ class Report:
         return [figure for row in self.headline.values() for figure in row.values() if figure not in self.replaced]
 
     @cached_property
+    def shown_figures(self) -> list[AccuracyFigure]:
+        return [*self.main_figures, *self.results.required_figures]
+
+    def heading(self, figure: AccuracyFigure) -> str:
+        """Return its threat's title, with all that tells it from another figure of that threat."""
+        return ", ".join(filter(None, (self.title(figure.condition, figure.severity), figure.scope.in_words)))
+
+    def demand_of(self, verdict: Verdict) -> str:
+        """Return what a requirement is about: its threat, its signs and any confusion."""
+        requirement = verdict.requirement
+        threat = requirement.threat(self.results.threats)
+        severity = threat.default_for(verdict.model) if requirement.severity is None else requirement.severity
+        # Earlier results do not know a drive or a combination that a later requirement names.
+        title = self.title(threat.name, severity) if threat.name in self.results.threats else threat.name
+        return f"{title}; {requirement.subject()}"
+
+    def name_of(self, verdict: Verdict) -> str:
+        return verdict.requirement.traced(verdict.requirement.name or self.demand_of(verdict)) + verdict.title_suffix
+
+    @cached_property
     def slices(self) -> dict[str, list[Slice]]:
         """The weakest slices of the clean images, by model."""
         return {model: weakest_slices(self.results, figure) for model, figure in self.headline["clean"].items()}
 
     def threats_to(self, model: str) -> list[AccuracyFigure]:
-        """Return the main figures in which a threat was tried on the model: no control, certificate or combination.
+        """Return the shown figures in which a threat was tried on the model: no control, certificate or combination.
 
         Phantoms are left out too, as they have no signs.
         """
         return [
             figure
-            for figure in self.main_figures
+            for figure in self.shown_figures
             if figure.model == model and figure.condition not in ("clean", EVERY_THREAT.name)
             if figure.bound != "lower" and not figure.threat.control_of and figure.is_of_signs
         ]

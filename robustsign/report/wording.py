@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from math import ceil, floor
 
 from robustsign.core.text import listing
 from robustsign.results.facts import ModelFacts
 from robustsign.results.results import AccuracyFigure
+from robustsign.results.statistics import rounded_outwards
 from robustsign.threats.description import Description
 
 
@@ -17,14 +17,15 @@ def percent(share: float) -> str:
 
 def span(interval: Sequence[float]) -> str:
     """Write an interval in percent, rounded outwards."""
-    return f"{floor(1000 * interval[0]) / 10:g}–{ceil(1000 * interval[1]) / 10:g}"
+    return "{:g}–{:g}".format(*rounded_outwards(interval))
 
 
 def bounded(share: float, bound: str = "measured") -> str:
-    """Write a share with ≤ or ≥ for a bound, except at 0% and 100%, where the sign would only puzzle."""
+    """Write a share with ≤ or ≥ for a bound, rounded outwards. At 0% and 100% the sign would only puzzle."""
     if share in (0, 1):
         return f"{share:.0%}"
-    return {"upper": "≤ ", "lower": "≥ "}.get(bound, "") + percent(share)
+    down, up = rounded_outwards((share, share))
+    return {"upper": f"≤ {up:.1f}%", "lower": f"≥ {down:.1f}%"}.get(bound, percent(share)).replace("100.0", "100")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -23,6 +23,7 @@ from robustsign.report.sections import SECTIONS
 from robustsign.results.comparisons import Changes
 from robustsign.results.ownership import JUNIT, REPORTS, is_ours, refuse_to_replace
 from robustsign.results.results import Results
+from robustsign.results.sides import Difference
 from robustsign.results.verdicts import Verdict
 from robustsign.results.withdrawal import hidden
 
@@ -45,7 +46,8 @@ def write_report(results: Results, folder: Path, changes: Changes | None = None)
     threats = {name: replace(threat, source=without_home(threat.source)) for name, threat in results.threats.items()}
     if changes:
         texts = {name: without_home(getattr(changes, name)) for name in ("earlier_run", "command", "settling")}
-        changes = replace(changes, **texts)
+        sides = [Difference(*without_home(list(row))) for row in changes.sides]
+        changes = replace(changes, **texts, sides=sides)
     report = Report(replace(results, info=without_home(results.info), threats=threats), changes)
     refuse_to_replace(folder, REPORTS, bool(report.verdicts or report.gate))
     contents = {section: content for section in SECTIONS if (content := section.content(report))}

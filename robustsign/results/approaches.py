@@ -163,10 +163,10 @@ class Decisions:
         return float(self.flickers.mean()) if self.has_readings else None
 
     def in_words(self) -> tuple[str, str]:
-        """Return the median settling width and the mean number of flickers, as cells of a table."""
+        """Return the median settling width and the changes of decision in 100 approaches, as cells of a table."""
         width = self.median_settling_width
         changes = self.mean_flickers
-        return "–" if width is None else f"{width:g} px", "–" if changes is None else f"{changes:.2f}"
+        return "–" if width is None else f"{width:g} px", "–" if changes is None else f"{100 * changes:.0f} in 100"
 
     def time_in_words(self) -> str:
         seconds = self.median_seconds_to_spare

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from robustsign.results.gate import Gate, run_gate
-from robustsign.results.pairing import Mismatch, Unpaired, pair_figures, refusal
+from robustsign.results.aspects import Aspect, aspects_of
+from robustsign.results.gate import Gate, clearly_worse, run_gate
+from robustsign.results.pairing import Mismatch, Pair, Unpaired, pair_figures, refusal
 from robustsign.results.results import AccuracyFigure, Results
+from robustsign.results.sides import Difference, sides_of
 from robustsign.results.statistics import holm, paired_p_value
 
 _LEVEL = 0.05
@@ -64,12 +67,30 @@ def compare_models(results: Results) -> list[Comparison]:
     return _compared(results, [pair for row in results.headline().values() for pair in combinations(row.values(), 2)])
 
 
+class WorsePart(NamedTuple):
+    """A class or a kind of image that is read less often than before."""
+
+    figure: AccuracyFigure
+    aspect: Aspect
+    is_clear: bool  # whether chance cannot explain it
+
+
+def _worse_parts(pair: Pair, results: Results) -> list[WorsePart]:
+    """Return the clear ones first, then classes, and then those that lost most images."""
+    parts = [one for one in aspects_of(pair, results) if one.kind in ("class", "slice") and one.unit == "images"]
+    clear = {id(aspect) for aspect in clearly_worse(parts, 0)}
+    worse = [WorsePart(pair.shown, aspect, id(aspect) in clear) for aspect in parts if aspect.loss.mean > 0]
+    return sorted(worse, key=lambda part: (not part.is_clear, part.aspect.kind, -part.aspect.loss.differences.sum()))
+
+
 @dataclass(frozen=True)
 class Changes:
     earlier_run: str
     comparisons: list[Comparison]  # of the headline figures
     unpaired: list[Unpaired]
     gate: Gate | None
+    sides: list[Difference]
+    worse_parts: list[WorsePart]
     command: str = ""  # that made the comparison
     settling: Sequence[str] = ()  # the commands that may settle an inconclusive gate
     old_model_is_gone: bool = False  # whether those commands hold a placeholder for its file
@@ -83,4 +104,5 @@ def compare_runs(old: Results, new: Results, earlier_run: str = "", margin: floa
         raise refusal(f"for {mistakes[0].figure.condition}, {mistakes[0].reason}")
     comparisons = _compared(new, [(pair.old, pair.shown) for pair in pairing.pairs if pair.shown.is_headline])
     gate = None if margin is None else run_gate(pairing, old, new, margin)
-    return Changes(earlier_run, comparisons, pairing.unpaired, gate)
+    parts = [part for pair in pairing.pairs if pair.shown.is_headline for part in _worse_parts(pair, new)]
+    return Changes(earlier_run, comparisons, pairing.unpaired, gate, sides_of(old, new), parts)

@@ -1,7 +1,19 @@
 """The parts of the results that take the models and the data to make. Paths are those of `Results.pictures`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NotRequired, TypedDict
+
+_CLOSE_UP_SPAN = 1.8  # in lengths of the box
+
+
+def close_up_of(box: Sequence[float]) -> tuple[int, int, int, int]:
+    """Return the part of a frame that the saved close-up of this box shows."""
+    left, top, right, bottom = box
+    x = (left + right) / 2
+    y = (top + bottom) / 2
+    reach = _CLOSE_UP_SPAN * max(right - left, bottom - top) / 2
+    return round(x - reach), round(y - reach), round(x + reach) + 1, round(y + reach) + 1
 
 
 class Found(TypedDict):
@@ -20,9 +32,10 @@ class FrameFacts(TypedDict):
 
 
 class FalseAlarm(TypedDict):
-    """A clean frame that has some."""
+    """A frame with imagined signs."""
 
     model: str
+    condition: NotRequired[str]  # older results have clean frames only, and any false alarm in them
     photo: str  # its name in the data
     file: str
     frame: FrameFacts

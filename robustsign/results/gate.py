@@ -107,7 +107,7 @@ def points(share: float) -> str:
 def _check(pair: Pair, results: Results, margin: float) -> GateCheck:
     aspects = aspects_of(pair, results)
     check = GateCheck(pair.new.model, pair.shown, INCONCLUSIVE, "")
-    if worse := _clearly_worse(aspects, margin):
+    if worse := clearly_worse(aspects, margin):
         if pair.old.status != "ok":
             reason = f"It fell, but the old figure is unreliable and may have been too high: {pair.old.reason}."
             return replace(check, explanation=reason)
@@ -144,7 +144,7 @@ def _check(pair: Pair, results: Results, margin: float) -> GateCheck:
     )
 
 
-def _clearly_worse(aspects: Sequence[Aspect], margin: float) -> list[Aspect]:
+def clearly_worse(aspects: Sequence[Aspect], margin: float) -> list[Aspect]:
     """Return those that lost more than the margin, and more than chance explains among the others of their kind."""
     worse = []
     for kind in dict.fromkeys((aspect.kind, aspect.unit) for aspect in aspects if aspect.loss.mean > margin):

@@ -32,7 +32,14 @@ class Scope:
     classes: tuple[int, ...] = ()  # none means all
     where: tuple[str, ...] = ()
     read_as: tuple[int, ...] = ()  # where given, an image counts as correct unless it is read as one of these
-    label: str = ""  # in words, for a figure that serves a requirement alone and stays out of the tables
+    label: str = ""  # in words, for a figure that serves a requirement alone and stays out of results.csv
+
+    @property
+    def in_words(self) -> str:
+        """Say which signs a rate is of and, for an attack with an aim, that the rate is of those that withstood it."""
+        if self.read_as:
+            return f"withstanding an attack that wants {self.label}"
+        return self.label and f"only {self.label}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +87,11 @@ class AccuracyFigure:
     @property
     def shown_bound(self) -> str:
         return "exact" if self.is_exact else self.bound
+
+    @property
+    def tail(self) -> float:
+        """The chance of error at one end of its interval. The early looks of `verify` share that of one look."""
+        return TAIL / max(1, self.early_looks)
 
     @property
     def accuracy(self) -> float:
@@ -148,6 +160,17 @@ class Results:
         return [figure for figure in self.figures if not figure.scope.label]
 
     @property
+    def required_figures(self) -> list[AccuracyFigure]:
+        """Those that only a requirement asked for: at another strength, on some of the signs, or with an aim."""
+        largest: dict[tuple[object, ...], AccuracyFigure] = {}
+        for figure in sorted(self.figures, key=lambda figure: (not figure.is_headline, -len(figure.images))):
+            if figure.is_headline or (figure.added_for and figure.scope.classes != NO_FAIR_SAMPLE):
+                largest.setdefault(
+                    (figure.model, figure.condition, figure.severity, replace(figure.scope, label="")), figure
+                )
+        return [figure for figure in largest.values() if not figure.is_headline and not figure.threat.curve_of]
+
+    @property
     def of_detectors(self) -> bool:
         """Whether the models are detectors. A run never mixes them with classifiers."""
         return any("detector" in facts for facts in self.info["models"].values())
@@ -207,7 +230,7 @@ class Results:
         outcomes = figure.correct[rows] if outcomes is None else outcomes
         if not len(outcomes):
             return 0, 1
-        return interval(outcomes, self.groups(figure.images[rows]), self.repeats_in(figure, rows))
+        return interval(outcomes, self.groups(figure.images[rows]), self.repeats_in(figure, rows), figure.tail)
 
     def clean_correct(self, figure: AccuracyFigure) -> np.ndarray:
         """Return which of the figure's images its model reads correctly when they are clean."""

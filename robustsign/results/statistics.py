@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from math import ceil, floor
 
 import numpy as np
 from scipy import special  # not scipy.stats, whose import takes a second
@@ -34,9 +35,14 @@ def clopper_pearson(rate: float, size: float, tail: float = TAIL) -> tuple[float
     return float(low), float(high)
 
 
-def interval(outcomes: np.ndarray, groups: np.ndarray, repeats: float = 1) -> tuple[float, float]:
+def interval(outcomes: np.ndarray, groups: np.ndarray, repeats: float = 1, tail: float = TAIL) -> tuple[float, float]:
     """Return the 95% interval of the mean of outcomes in 0..1."""
-    return clopper_pearson(outcomes.mean(), effective_size(outcomes, groups, repeats))
+    return clopper_pearson(outcomes.mean(), effective_size(outcomes, groups, repeats), tail)
+
+
+def rounded_outwards(ends: Sequence[float]) -> tuple[float, float]:
+    """Return an interval in percent with one decimal, and never narrower than it is."""
+    return floor(round(1000 * ends[0], 9)) / 10, ceil(round(1000 * ends[1], 9)) / 10
 
 
 def images_to_settle(

@@ -12,7 +12,7 @@ from robustsign.results.approaches import decision_of, decisions_in
 from robustsign.results.requirements import Requirement
 from robustsign.results.results import MISSED, AccuracyFigure, Results, Scope
 from robustsign.results.simulation import grounds_of
-from robustsign.results.statistics import TAIL, clopper_pearson, effective_size, images_to_settle
+from robustsign.results.statistics import images_to_settle, interval, rounded_outwards
 from robustsign.results.tallies import tally_of
 
 PASS = "pass"
@@ -20,10 +20,10 @@ FAIL = "fail"
 INCONCLUSIVE = "inconclusive"
 EXIT_STATUS = {PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
 _WHY_PASSED = {
-    "measured": "The whole interval meets the threshold.",
-    "upper": "The attack did not refute it; a better attack may exist.",
-    "exact": "Every picture within the budget was tried, which proves it up to sampling error.",
-    "lower": "The certificate proves it, up to sampling error.",
+    "measured": "Even allowing for chance, the true rate is {}.",
+    "upper": "Allowing for chance, the rate under this attack is {}. That is no proof: a better attack may exist.",
+    "exact": "Every picture within the limit was tried. Allowing for chance, that proves a rate of {}.",
+    "lower": "Allowing for chance, the certificate proves a rate of {}.",
 }
 _POSITIONS_UNTRIED = " It did not try every position of the sticker."
 _OUTDATED = "A later command in this folder did not finish, so these results may be out of date. Repeat it."
@@ -53,6 +53,8 @@ class Verdict:
     failures: dict[int, AccuracyFigure] = field(default_factory=dict)  # by image: the figure in which it failed
     images_needed: int | None = None
     more_images_help: bool = False
+    unit: tuple[str, str] = ("sign", "signs")  # that `n` counts
+    tally: str = ""  # what was found, where that is no share of those
     title_suffix: str = ""  # such as " (2)", where several requirements share a title
 
     @property
@@ -288,23 +290,28 @@ class _Case:
         grounds = grounds_of(self.results, self.model, figure.threat.simulates)
 
         def bounds(outcomes: np.ndarray) -> tuple[float, float]:
-            # The early looks of `verify` share as much chance of error again as the last look has.
-            tail = TAIL / max(1, figure.early_looks)
-            return clopper_pearson(outcomes.mean(), effective_size(outcomes, groups, repeats), tail)
+            return interval(outcomes, groups, repeats, figure.tail)
 
         low, high = bounds(good)
+        ends = (1 - high, 1 - low) if self.scope.read_as else (low, high)
+        least, most = rounded_outwards(ends)
+        unit = self._unit(figure)
         is_aimed = figure.bound == "measured" or figure.scope.read_as == self.scope.read_as
         if high < threshold and figure.bound == "lower":
             found = self._inconclusive("The certificate is too low to prove it, which does not refute it.")
         elif high < threshold:
-            found = Verdict(self.requirement, self.model, FAIL, "The whole interval misses the threshold.")
+            beyond = f"over {least:g}%" if self.scope.read_as else f"under {most:g}%"
+            reason = f"Even allowing for chance, the true rate is {beyond}."
+            found = Verdict(self.requirement, self.model, FAIL, reason)
         elif obstacle := self._obstacle(figure, images):
             found = replace(self._inconclusive(obstacle), more_images_help=low < threshold)
         elif low < threshold:
             needed = images_to_settle(good, groups, lambda low, high: low >= threshold or high < threshold, repeats)
-            unit = "approaches" if decision_of(self.results) else "images"
-            amount = f"about {needed:,} such {unit}" if needed else f"no number of {unit}"
-            found = self._inconclusive(f"The interval spans the threshold. At this rate, {amount} would settle it.")
+            more = "approaches" if decision_of(self.results) else "images"
+            amount = f"about {needed:,} such {more}" if needed else f"no number of {more}"
+            found = self._inconclusive(
+                f"The true rate may lie anywhere from {least:g}% to {most:g}%. At this rate, {amount} would settle it."
+            )
             found = replace(found, images_needed=needed, more_images_help=True)
         elif not is_aimed and bounds(good & figure.correct[chosen])[0] < threshold:
             reason = (
@@ -315,36 +322,45 @@ class _Case:
             reason = f"It meets the threshold only in the simulation. {grounds.in_words()}"
             found = replace(self._inconclusive(reason), more_images_help=high - grounds.allowance >= threshold)
         else:
-            reason = _WHY_PASSED[figure.shown_bound] + (_POSITIONS_UNTRIED if figure.left_positions_untried else "")
+            within = f"at most {most:g}%" if self.scope.read_as else f"at least {least:g}%"
+            reason = _WHY_PASSED[figure.shown_bound].format(within) + _POSITIONS_UNTRIED * figure.left_positions_untried
             reason += self._untried(figure) + self._assumptions()
             found = Verdict(self.requirement, self.model, PASS, f"{reason} {grounds.in_words()}".strip())
         rate = 1 - good.mean() if self.scope.read_as else good.mean()
-        ends = (1 - high, 1 - low) if self.scope.read_as else (low, high)
-        return replace(found, figure=figure, rate=float(rate), interval=ends, n=len(good), failures=failures)
+        return replace(found, figure=figure, rate=float(rate), interval=ends, n=len(good), failures=failures, unit=unit)
+
+    def _unit(self, figure: AccuracyFigure) -> tuple[str, str]:
+        if decision_of(self.results):
+            return "approach", "approaches"
+        if not figure.is_of_signs:
+            return "frame", "frames"
+        name = self.results.class_name(self.scope.classes[0]) if len(self.scope.classes) == 1 else ""
+        noun = "sign" if not name or name.isdecimal() else f"{name.removesuffix('sign').rstrip(' _')} sign"
+        return noun, f"{noun}s"
 
     def _by_false_alarms(self, figure: AccuracyFigure) -> Verdict:
-        """Return the verdict on false alarms. Their rate is no share of signs, so the explanation holds the numbers."""
+        """Return the verdict on false alarms, whose rate is no share of signs."""
         tally = tally_of(self.requirement.count, figure.frames, self.results.is_of_video)
         if isinstance(tally, str):
             return replace(self._inconclusive(tally), more_images_help=self.results.is_of_video)
-        tail = TAIL / max(1, figure.early_looks)
+        tail = figure.tail
         limit = self.requirement.at_most or 0
         repeats = self.results.repeats_of_frames
         low, high = tally.interval(repeats, tail)
         capped_high, about = tally.capped_bound(limit, repeats, tail)
         found = f"Found {tally.rate:.3g} per {tally.per} ({low:.3g}–{high:.3g}), {tally.total_in_words}."
         if low > limit:
-            verdict = Verdict(self.requirement, self.model, FAIL, f"The whole interval misses the threshold. {found}")
+            verdict = Verdict(self.requirement, self.model, FAIL, "Even allowing for chance, that is too many.")
         elif self.results.outdated:
             verdict = self._inconclusive(_OUTDATED)
         elif figure.status != "ok":
             verdict = self._inconclusive(_UNRELIABLE.format(figure.reason))
         elif max(high, capped_high) > limit:
-            verdict = replace(self._inconclusive(f"The interval spans the threshold. {found}"), more_images_help=True)
+            verdict = replace(self._inconclusive("There are too few frames to tell."), more_images_help=True)
         else:
-            reason = f"This pass is about {about}. {found} {_UNSEEN_BURSTS}"
+            reason = f"This pass is about {about}. {_UNSEEN_BURSTS}"
             verdict = Verdict(self.requirement, self.model, PASS, reason + self._assumptions())
-        return replace(verdict, rate=tally.rate, interval=(low, high), n=len(tally.counts.false_alarms))
+        return replace(verdict, rate=tally.rate, interval=(low, high), n=len(tally.counts.false_alarms), tally=found)
 
     def _obstacle(self, figure: AccuracyFigure, images: np.ndarray) -> str:
         """Return why this figure cannot pass whatever its accuracy, if there is a reason."""

@@ -55,8 +55,14 @@ class Description:
         """Return a severity with its unit or its scale. It is empty for a threat that has one strength only."""
         if self.highest_severity:
             return f"severity {severity} of {self.highest_severity}"
-        unit = re.sub(r"s\b", "", self.unit, count=1) if severity == 1 else self.unit
+        if self.unit == "grey levels":
+            return f"{severity} of 255 brightness levels"
+        unit = re.sub(r"s\b", "", self.plain_unit, count=1) if severity == 1 else self.plain_unit
         return f"{severity} {unit}" if unit else ""
+
+    @property
+    def plain_unit(self) -> str:
+        return self.unit.replace("grey level", "brightness level")
 
     @property
     def is_offered(self) -> bool:

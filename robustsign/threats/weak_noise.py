@@ -27,7 +27,7 @@ class IndirectPgd(Noise):
         Check(
             "attacks the model itself",
             lambda correct, _: correct,
-            "this attack is weak on purpose, so the {images} that it left standing show no robustness",
+            "this attack is weak on purpose, so the {images} that it did not break show no robustness",
         ),
     )
 

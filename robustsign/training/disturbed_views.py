@@ -7,8 +7,9 @@ from torch.nn import functional
 from robustsign.attacks.target import Scorer
 from robustsign.config.training import RobustTrainingSettings
 from robustsign.core.text import listing
-from robustsign.models.exposure import NOISE, RECROPS, STICKERS
+from robustsign.models.exposure import NOISE, OTHER_LIGHT, RECROPS, STICKERS
 from robustsign.training.perturbations import recropped, with_linf_noise, with_masks, with_sticker
+from robustsign.training.photo_views import contrast_of, rephotographed
 
 _WARM_UP = 0.15  # the share of the steps in which the noise grows to its budget
 _CERTIFIED_SIDE = 5
@@ -21,8 +22,8 @@ def supervision(settings: RobustTrainingSettings) -> str:
 
 def trained_views(settings: RobustTrainingSettings) -> dict[str, str]:
     """Return the views that `disturbed` makes, as an `Exposure` lists them."""
-    views = RECROPS | {"bands of shade": "shadow"}
-    if settings.refilter_share:
+    views = RECROPS | (OTHER_LIGHT if settings.rephotograph else {"bands of shade": "shadow"})
+    if settings.refilter_share and not settings.rephotograph:
         views["random filters"] = ""
     if settings.noise_share:
         views |= NOISE
@@ -34,20 +35,13 @@ def trained_views(settings: RobustTrainingSettings) -> dict[str, str]:
 
 
 def disturbed(model: Scorer, images: Tensor, labels: Tensor, settings: RobustTrainingSettings, done: float) -> Tensor:
-    """Disturbed views of a batch. Each image gets adversarial noise, a sticker, two masks or nothing.
-
-    Before that, the second half is recropped, refiltered and shadowed. The first half keeps its colour and pose,
-    so that a decoder can be asked for the clean image.
-    """
-    half = len(images) // 2
-    varied = recropped(images[half:])
-    varied = _by_chance(_refiltered(varied), varied, settings.refilter_share)
-    views = torch.cat([images[:half], _by_chance(_shadowed(varied), varied, 0.3)])
+    """Disturbed views of a batch. Each image gets adversarial noise, a sticker, two masks or nothing."""
+    views = rephotographed(images) if settings.rephotograph else _half_varied(images, settings.refilter_share)
     shares = torch.tensor([settings.noise_share, settings.sticker_share, settings.mask_share])
     order = torch.randperm(len(images), device=images.device)
     noisy, stickered, masked, _ = order.tensor_split((shares.cumsum(0) * len(images)).round().long())
     if len(noisy):
-        epsilon = settings.noise_levels / 255 * min(1, done / _WARM_UP)
+        epsilon = _budget(views[noisy], settings) * min(1, done / _WARM_UP)
         views[noisy] = with_linf_noise(model, views[noisy], labels[noisy], settings.attack_steps, epsilon)
     if len(stickered):
         side = settings.sticker_side
@@ -58,6 +52,22 @@ def disturbed(model: Scorer, images: Tensor, labels: Tensor, settings: RobustTra
         candidates = settings.mask_candidates
         views[masked] = with_masks(model, views[masked], labels[masked], _CERTIFIED_SIDE, per_side, candidates)
     return views.contiguous(memory_format=torch.channels_last)
+
+
+def _budget(images: Tensor, settings: RobustTrainingSettings) -> Tensor | float:
+    """The whole budget can wipe out a dull photo's sign, and a model that trains on that learns to guess."""
+    whole = settings.noise_levels / 255
+    return (
+        (settings.noise_per_contrast * contrast_of(images)).clamp(max=whole) if settings.noise_per_contrast else whole
+    )
+
+
+def _half_varied(images: Tensor, refilter_share: float) -> Tensor:
+    """Recrop, refilter and shadow the second half. The first keeps its colour and pose, for a decoder to draw."""
+    half = len(images) // 2
+    varied = recropped(images[half:])
+    varied = _by_chance(_refiltered(varied), varied, refilter_share)
+    return torch.cat([images[:half], _by_chance(_shadowed(varied), varied, 0.3)])
 
 
 def _by_chance(changed: Tensor, images: Tensor, chance: float) -> Tensor:

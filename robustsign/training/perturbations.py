@@ -21,7 +21,9 @@ def recropped(images: Tensor) -> Tensor:
     return moved.contiguous(memory_format=torch.channels_last)
 
 
-def with_linf_noise(model: Scorer, images: Tensor, labels: Tensor, steps: int, epsilon: float = 8 / 255) -> Tensor:
+def with_linf_noise(
+    model: Scorer, images: Tensor, labels: Tensor, steps: int, epsilon: Tensor | float = 8 / 255
+) -> Tensor:
     """Add L∞ noise by PGD. Steps are a quarter of the budget, or larger where so few would not cross it."""
     low = (images - epsilon).clamp(min=0)
     high = (images + epsilon).clamp(max=1)
@@ -86,7 +88,9 @@ def _most_harmful(model: Scorer, images: Tensor, labels: Tensor, masks: Tensor, 
     return masks[torch.arange(count, device=masks.device), losses.view(count, candidates).argmax(1)]
 
 
-def _climb(model: Scorer, images: Tensor, labels: Tensor, low: Tensor, high: Tensor, steps: int, size: float) -> Tensor:
+def _climb(
+    model: Scorer, images: Tensor, labels: Tensor, low: Tensor, high: Tensor, steps: int, size: Tensor | float
+) -> Tensor:
     for _ in range(steps):
         images = (images + size * _gradient(model, images, labels).sign()).clamp(low, high)
     return images.contiguous(memory_format=torch.channels_last)

@@ -1,7 +1,7 @@
 """The faces of signs as they stand in streets: in road colours or a user's artwork, and worn."""
 
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from math import cos, sin
 
 import numpy as np
@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 from robustsign.sim.canvas import EXTENT, Canvas, arc, fan
 from robustsign.sim.lettering import write
 from robustsign.sim.signs import COLOURS, OUTLINES, SIGNS, BuiltInSign
+from robustsign.sim.street.speed_limits import SpeedLimit
 from robustsign.sim.street.textures import noise
 
 TEXELS = 176
@@ -63,6 +64,13 @@ class Design:
         """Convert metres on the face to the texture's columns and rows, from its top left corner."""
         return (points * (1, -1) / self.side + 0.5) * TEXELS
 
+    def with_other_limit(self, rng: np.random.Generator) -> "Design":
+        """Return one of our speed limits with a text of its own, and any other design as it is."""
+        sign = self.artwork
+        if not isinstance(sign, BuiltInSign) or sign.name != "speed_limit":
+            return self
+        return replace(self, artwork=replace(sign, draw=SpeedLimit.drawn(rng, sign.outline == "disc").draw))
+
     def new_face(self, rng: np.random.Generator | None = None) -> np.ndarray:
         """Return the texture of an unworn face: in random colours, or without `rng` in the standard ones."""
         sign = self.artwork
@@ -114,7 +122,7 @@ def _border(outline: str, width: int) -> np.ndarray:
     return (1 if outer == 1 else _filled(outline, outer)) - _filled(outline, inner)
 
 
-@cache
+@lru_cache(maxsize=64)  # no speed limit comes twice
 def _symbol(sign: BuiltInSign, weight: int) -> np.ndarray:
     """Return how much ink covers each texel. `weight` is 0 to 2, as makers print larger or bolder."""
     canvas = Canvas((255, 255, 255))

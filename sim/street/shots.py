@@ -43,6 +43,7 @@ class Street:
     seed: int
     grid: bool = False
     backgrounds: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # by split: photos in place of scenery
+    varies_limits: bool = True  # if not, every speed limit says 35
 
     @property
     def per_scene(self) -> int:
@@ -62,7 +63,9 @@ class Street:
         wear = rng.random() ** 2
         shadow = 1.1 * view.sunshine * (rng.random() < 0.35)
         obstacle = (rng.uniform(0, 2 * np.pi), rng.random()) if rng.random() < 0.2 else None
-        face = faces.worn(design.new_face(None if self.grid else rng), wear, rng)
+        is_varied = self.varies_limits and not self.grid
+        lettered = design.with_other_limit(self.rng(f"{split} text", scene, slot)) if is_varied else design
+        face = faces.worn(lettered.new_face(None if self.grid else rng), wear, rng)
         view = replace(view, rotation=float(ROTATIONS[turn])) if self.grid else view
         return Shot(
             label, design, view, wear, shadow, obstacle, face, faces.shade(shadow, rng), int(rng.integers(2**31))

@@ -19,7 +19,7 @@ from robustsign.core.errors import InputError, some
 from robustsign.core.parallel import in_threads
 from robustsign.core.progress import progress
 from robustsign.data import gtsrb
-from robustsign.data.dataset import NO_GROUP, Dataset, IgnoredBox
+from robustsign.data.dataset import BOXLESS, NO_GROUP, SMALL_BOXES, Dataset, IgnoredBox
 from robustsign.data.labels import number_classes, settle_splits
 from robustsign.data.measures import MEASURES, measure
 from robustsign.data.photos.boxes import Corners
@@ -299,10 +299,11 @@ def _skipped(bad: Sequence[str], listing: Listing) -> list[str]:
     kinds = (
         ("Unreadable or missing images", bad),
         ("Files that cannot be used", listing.unusable),
-        ("For classifiers, images without a box", [file for file in listing.unlabelled if file in empty]),
         ("Images without a label", [file for file in listing.unlabelled if file not in empty]),
     )
-    return [f"{kind} were skipped ({len(files)}): {some(files, 3)}." for kind, files in kinds if files]
+    notes = [f"{kind} were skipped ({len(files)}): {some(files, 3)}." for kind, files in kinds if files]
+    boxless = [file for file in listing.unlabelled if file in empty]
+    return [*notes, f"{BOXLESS} ({len(boxless)}): {some(boxless, 3)}."] if boxless else notes
 
 
 def _outside(paths: Sequence[str], root: Path) -> list[str]:
@@ -332,4 +333,4 @@ def _uncropped_scenes(signs: Sequence[_CheckedSign]) -> list[str]:
             shares.append((right - left) * (bottom - top) / prod(sign.photo_size))
     if not shares or np.median(shares) >= _LEAST_SHARE_OF_A_CROP:
         return []
-    return [f"A typical box covers only {np.median(shares):.1%} of its image. To test the signs, pass --crop roi."]
+    return [f"{SMALL_BOXES} {np.median(shares):.1%} of its image. To test the signs, pass --crop roi."]

@@ -56,6 +56,8 @@ class StreetPlan:
             "signs": [{"name": sign.name, "side": sign.side, "sha256": sign.digest} for sign in artwork],
             "backgrounds": {split: [len(paths), storage.file_digest(*paths)] for split, paths in backgrounds.items()},
         }
+        if not (artwork or settings.preset):
+            recipe["varies_limits"] = True
         return cls(recipe, artwork, backgrounds)
 
     def render(self, folder: Path, workers: int | None) -> dict[str, Any]:
@@ -85,7 +87,9 @@ def street_of(folder: Path, recipe: Mapping[str, Any]) -> Street:
         split: [folder / "backgrounds" / f"{split}-{number}.png" for number in range(count)]
         for split, (count, _) in recipe["backgrounds"].items()
     }
-    return Street(designs or standard_designs(), recipe["size"], recipe["seed"], bool(recipe["preset"]), backgrounds)
+    is_grid = bool(recipe["preset"])
+    varies_limits = recipe.get("varies_limits", False)  # as the streets of release 0.2 did not
+    return Street(designs or standard_designs(), recipe["size"], recipe["seed"], is_grid, backgrounds, varies_limits)
 
 
 @lru_cache(maxsize=1)

@@ -23,12 +23,12 @@ from robustsign.evaluation.sources.frames import FrameSource
 from robustsign.evaluation.store import Lifetime, OutcomeStore
 from robustsign.evaluation.summary import Summary
 from robustsign.results.files import stored_evidence
-from robustsign.results.results import AccuracyFigure
+from robustsign.results.results import MISSED, NO_FAIR_SAMPLE, AccuracyFigure
 from robustsign.results.verdicts import judge
 from robustsign.threats.corruptions import CLEAN
 from robustsign.threats.threat import Certificate
 
-_REVISION = 3  # raise it when what is collected changes
+_REVISION = 4  # raise it when what is collected changes
 
 
 class _Losses(dict[str, str]):
@@ -61,6 +61,9 @@ def add_evidence(summary: Summary, store: OutcomeStore, earlier: Path | None) ->
     for figure in origins:
         if figure.is_headline:
             _add_figure(gallery, figure, losses)
+        elif figure.added_for and figure.scope.classes != NO_FAIR_SAMPLE:
+            with losses.attempt(f"Some pictures of {figure.model}"):
+                _add_examples(gallery, figure)
     for verdict in verdicts:
         with losses.attempt("Some pictures of failures"):
             gallery.save_failures_of(verdict)
@@ -68,19 +71,28 @@ def add_evidence(summary: Summary, store: OutcomeStore, earlier: Path | None) ->
     return [f"{what} could not be made, and the report lacks that ({cause})." for what, cause in losses.items()]
 
 
+def _add_examples(gallery: Gallery, figure: AccuracyFigure) -> np.ndarray:
+    """Save some failures and a sample of the threat. Return the saved rows that the threat itself made wrong."""
+    misread = gallery.album.misread(figure, ~figure.correct)
+    is_saved = np.arange(len(misread)) < gallery.most_examples(figure, misread)
+    _, first_of_each_fault = np.unique(figure.predicted[misread] == MISSED, return_index=True)
+    is_saved[first_of_each_fault] = True
+    is_caused = gallery.album.caused(figure)[misread]
+    gallery.save_examples(figure, misread[is_saved])
+    gallery.save_sample(figure, misread[is_caused])
+    return misread[is_caused & is_saved]
+
+
 def _add_figure(gallery: Gallery, figure: AccuracyFigure, losses: _Losses) -> None:
     album = gallery.album
     planned = album.origins[figure]
     is_clean = planned.threat == CLEAN
-    misread = album.misread(figure, ~figure.correct)
-    saved = misread[: gallery.most_examples(figure, misread)]
-    caused = misread[album.caused(figure)[misread]]
+    caused = np.empty(0, int)
     with losses.attempt(f"Some pictures of {figure.model}"):
-        gallery.save_examples(figure, saved)
-        gallery.save_sample(figure, caused)
+        caused = _add_examples(gallery, figure)
         save_sticker_maps(gallery, figure)
-        if is_clean and figure.frames and isinstance(gallery, FrameGallery):
-            gallery.save_false_alarms(planned)
+        if figure.frames and isinstance(gallery, FrameGallery):
+            gallery.save_imagined(planned)
         if album.source.approaches and figure.is_of_signs and not isinstance(planned.threat, Certificate):
             gallery.save_strip(figure)
     with losses.attempt(f"The table of {figure.condition}'s stickers for {figure.model}"):
@@ -92,4 +104,4 @@ def _add_figure(gallery: Gallery, figure: AccuracyFigure, losses: _Losses) -> No
         with losses.attempt(f"The measurement of what PatchCleanser costs {figure.model}"):
             note_cost(album, figure)
     with losses.attempt(f"The measurement of how {figure.condition} shifts the latents of {figure.model}"):
-        explain_latents(gallery, figure, caused[np.isin(caused, saved)])
+        explain_latents(gallery, figure, caused)

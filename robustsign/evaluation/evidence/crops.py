@@ -14,7 +14,9 @@ from robustsign.threats.threat import Corruption
 
 _MANY_EXAMPLES = 200
 _SAMPLE_CANDIDATES = 16
-_WELL_LIT = 0.4  # as a mean level
+_WELL_LIT = (70, 180)  # mean levels
+_BACKLIT = 1.1
+_BURNT = 0.3
 
 
 class CropGallery(Gallery):
@@ -49,14 +51,21 @@ class CropGallery(Gallery):
             example["surroundings"] = album.keep(crop.surroundings[0], *folders, "surroundings", name)
 
     def sample_row(self, figure: AccuracyFigure, caused: np.ndarray) -> int | None:
-        """Choose a clear, well-lit image. It is the same one wherever no attack has to succeed for it."""
+        """Choose a large, sharp, well-lit photo with a bold symbol. Every corruption gets the same one."""
         planned = self.album.origins[figure]
         rows = np.arange(len(figure.images)) if isinstance(planned.threat, Corruption) else caused
-        rows = rows[:_SAMPLE_CANDIDATES]
         if not len(rows):
             return None
+        photos = self.album.results.properties.loc[figure.images[rows]]
+        is_well_lit = (
+            photos.brightness.between(*_WELL_LIT) & (photos.backlight < _BACKLIT) & (photos.overexposure < _BURNT)
+        )
+        clearness = is_well_lit + (photos.width.rank(pct=True) + photos.sharpness.rank(pct=True)) / 2
+        rows = rows[np.argsort(-clearness.to_numpy(), kind="stable")[:_SAMPLE_CANDIDATES]]
         clean = self.album.batch(planned.subject, figure.images[rows]).images
-        return int(rows[int((clean.std((1, 2, 3)) - (clean.mean((1, 2, 3)) - _WELL_LIT).abs()).argmax())])
+        height, width = clean.shape[2:]
+        symbols = clean[..., height // 3 : height - height // 3, width // 3 : width - width // 3].mean(1)
+        return int(rows[int(symbols.std((1, 2), correction=0).argmax())])
 
     def view(self, figure: AccuracyFigure, image: int, picture: np.ndarray) -> np.ndarray:
         return picture

@@ -11,11 +11,11 @@ from robustsign.data.sheets import png
 from robustsign.evaluation.evidence.album import Album
 from robustsign.evaluation.evidence.gallery import Gallery
 from robustsign.evaluation.plan import PlannedFigure
-from robustsign.evaluation.sources.frame_pictures import Frame, as_rows
+from robustsign.evaluation.sources.frame_pictures import Frame, as_rows, imagined_in
 from robustsign.evaluation.sources.frames import FrameSource
 from robustsign.evaluation.sources.pictures import FrameRecord, Reader
 from robustsign.evaluation.subject import Subject
-from robustsign.results.evidence import Example, FalseAlarm, Found, FrameFacts, PhantomFacts
+from robustsign.results.evidence import Example, FalseAlarm, Found, FrameFacts, PhantomFacts, close_up_of
 from robustsign.results.results import AccuracyFigure
 from robustsign.threats.combinations import AttackUnder
 from robustsign.threats.corruptions import CLEAN
@@ -26,7 +26,6 @@ _CORRUPTED_EXAMPLES = 3
 _OTHER_EXAMPLES = 16
 _FALSE_ALARMS = 4
 _CLOSE_UP_SIDE = 96  # in pixels
-_CLOSE_UP_SPAN = 1.8  # in lengths of the box
 
 
 class FrameGallery(Gallery):
@@ -98,24 +97,29 @@ class FrameGallery(Gallery):
             return _close_up(picture, self._phantom_in(planned.subject, frame, picture)[1])
         return _close_up(picture, self._boxes(figure, image, frame)[frame.signs.index(image)])
 
-    def save_false_alarms(self, planned: PlannedFigure) -> None:
-        """Save the clean frames that have most, and first those without any sign."""
+    def save_imagined(self, planned: PlannedFigure) -> None:
+        """Save the frames that have most imagined signs, and first those without any real one."""
         subject = planned.subject
+        threat = planned.threat
+        assert isinstance(threat, Corruption)
         record_of = self.album.jobs.frames(planned)
         frames = self.source.sampled(subject, planned.images)
-        counts = {frame: len(record_of(frame.number)["false_alarms"]) for frame in frames}
+        counts = {frame: len(imagined_in(record_of(frame.number))) for frame in frames}
         alarming = sorted(filter(counts.get, frames), key=lambda frame: (bool(frame.signs), -counts[frame]))
-        for frame in alarming[:_FALSE_ALARMS]:
+        for frame in alarming[: _FALSE_ALARMS if threat == CLEAN else 1]:
             record = record_of(frame.number)
-            self.evidence.false_alarms.append(
-                FalseAlarm(
-                    model=subject.model.name,
-                    photo=frame.name,
-                    file=self._clean_frame(subject, frame),
-                    frame=self._facts(subject, frame.signs, record["signs"], record["boxes"]),
-                    rows=record["false_alarms"],
+            if threat == CLEAN:
+                file = self._clean_frame(subject, frame)
+            else:
+                (pixels,) = self.source.load(subject, [frame.number], threat).corrupted(threat, subject.model.device)
+                file = self.album.keep(
+                    pixels, "examples", self.album.folder(subject), threat.name, f"frame-{frame.number}"
                 )
+            facts = self._facts(subject, frame.signs, record["signs"], record["boxes"])
+            alarm = FalseAlarm(
+                model=subject.model.name, photo=frame.name, file=file, frame=facts, rows=[*imagined_in(record)]
             )
+            self.evidence.false_alarms.append(alarm | {"condition": threat.name})
 
     def _loaded(self, planned: PlannedFigure, unit: int) -> Frame:
         return self.source.load(planned.subject, [unit], planned.threat).frames[0]
@@ -163,12 +167,6 @@ class FrameGallery(Gallery):
 
 
 def _close_up(pixels: np.ndarray, box: Sequence[float]) -> np.ndarray:
-    left, top, right, bottom = box
-    x = (left + right) / 2
-    y = (top + bottom) / 2
-    reach = _CLOSE_UP_SPAN * max(right - left, bottom - top) / 2
-    square = Image.fromarray(pixels).crop(
-        (round(x - reach), round(y - reach), round(x + reach) + 1, round(y + reach) + 1)
-    )
+    square = Image.fromarray(pixels).crop(close_up_of(box))
     method = Image.Resampling.NEAREST if square.width < _CLOSE_UP_SIDE else Image.Resampling.BOX
     return np.asarray(square.resize((_CLOSE_UP_SIDE, _CLOSE_UP_SIDE), method))

@@ -12,7 +12,7 @@ import pandas as pd
 
 from robustsign.config.settings import Settings
 from robustsign.core.errors import InputError
-from robustsign.data.dataset import Dataset
+from robustsign.data.dataset import BOXLESS, SMALL_BOXES, Dataset
 from robustsign.data.measures import describe_images
 from robustsign.data.samples.repeats import repeats_of
 from robustsign.evaluation.plan import Plan, PlannedFigure, logged
@@ -59,7 +59,9 @@ def make_plan(
         settings = settings.model_copy(update={"attack": settings.attack.model_copy(update={"decision": _VIDEO_RULE})})
     source = source_for(models, dataset, settings)
     dataset = source.dataset
-    warnings = [*dataset.notes, *logged(source.approaches.warnings if source.approaches else [])]
+    warnings = [note for note in dataset.notes if not (source.on_frames and note.startswith(BOXLESS))]
+    logged([note for note in warnings if note.startswith(SMALL_BOXES)])
+    warnings += logged(source.approaches.warnings if source.approaches else [])
 
     # The threats
     choice = choose(source, settings.attack, threats, only_required)

@@ -7,7 +7,8 @@ out. The template has a block `html`, and a block `markdown` if the section belo
 from importlib import import_module
 
 _IN_ORDER = (
-    *("summary", "requirements", "changes", "range", "simulation", "approaches", "accuracy", "legibility"),
+    *("verdict", "summary", "cautions"),
+    *("requirements", "changes", "range", "simulation", "approaches", "accuracy", "legibility"),
     *("detections", "sign_sizes"),
     *("differences", "classes", "confusions", "slices", "envelope"),
     *("curves", "frames"),

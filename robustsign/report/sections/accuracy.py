@@ -26,6 +26,10 @@ def content(report: Report) -> dict[str, object]:
         return condition != "clean", condition == EVERY_THREAT.name, fmean(figure.accuracy for figure in figures)
 
     rows = [row for condition in sorted(report.headline, key=place) for row in _rows(report, condition)]
+    required: dict[str, dict[str, AccuracyFigure]] = {}
+    for figure in sorted(report.results.required_figures, key=lambda figure: figure.accuracy):
+        required.setdefault(report.heading(figure), {})[figure.model] = figure
+    rows += [_row(report, figures) for figures in required.values()]
     return {
         "main": [row for row in rows if len(row.replaced) < len(row.cells)],
         "weaker": [row for row in rows if row.replaced],
@@ -47,5 +51,5 @@ def _row(report: Report, figures: Mapping[str, AccuracyFigure]) -> ThreatRow:
         first,
         report.pictures.stored(report.results.evidence.samples.get(first.condition)),
         {model: report.cell(figure) for model, figure in figures.items()},
-        [model for model, figure in figures.items() if figure in report.replaced],
+        [model for model, figure in figures.items() if figure in report.replaced and figure.is_headline],
     )

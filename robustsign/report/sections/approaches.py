@@ -9,6 +9,7 @@ from PIL import Image
 
 from robustsign.attacks.approaches.rules import NOTHING, InARow, rule_named
 from robustsign.data.sheets import png
+from robustsign.report.failures import Link
 from robustsign.report.report import Cell, Report
 from robustsign.results.approaches import Decisions, decision_of, decisions_in
 from robustsign.results.evidence import Strip
@@ -22,6 +23,7 @@ class ApproachRow(NamedTuple):
     decisions: Decisions
     per_frame: Cell | None
     per_approach: Cell
+    faults: list[tuple[int, Link | None]]  # the wrong approaches and the undecided ones
     settles_at: str
     flicker: str
 
@@ -48,9 +50,8 @@ def content(report: Report) -> dict[str, object]:
     results, rule = report.results, decision_of(report.results)
     if not rule:
         return {}
-    # After `verify`, a threat may have met only the images that a requirement names.
-    figures = [*report.main_figures, *(v.figure for v in report.verdicts if v.figure and not v.figure.scope.read_as)]
-    tables = {model: _rows(report, [f for f in dict.fromkeys(figures) if f.model == model]) for model in results.models}
+    figures = report.shown_figures
+    tables = {model: _rows(report, [f for f in figures if f.model == model]) for model in results.models}
     stored = {(strip["model"], strip["condition"]): strip for strip in results.evidence.strips}
     strips = {
         model: [
@@ -79,9 +80,20 @@ def _rows(report: Report, figures: list[AccuracyFigure]) -> list[ApproachRow]:
     for decisions in decisions_in(report.results, figures):
         if not len((figure := decisions.per_approach).images):
             continue
-        cell = Cell(figure, figure.accuracy, report.results.interval(figure), len(figure.images))
-        found.append(ApproachRow(decisions, report.cell(decisions.per_frame), cell, *decisions.in_words()))
+        is_decided = figure.predicted != NOTHING
+        kinds = {"not decided rightly": True, "decided wrongly": is_decided, "undecided": ~is_decided}
+        every, *faults = (_failing(report, decisions, ~figure.correct & rows, kind) for kind, rows in kinds.items())
+        cell = Cell(figure, figure.accuracy, report.results.interval(figure), len(figure.images), every[1])
+        found.append(ApproachRow(decisions, report.cell(decisions.per_frame), cell, faults, *decisions.in_words()))
     return sorted(found, key=lambda row: (row.per_approach.figure.condition != "clean", row.per_approach.rate))
+
+
+def _failing(report: Report, decisions: Decisions, rows: np.ndarray, kind: str) -> tuple[int, Link | None]:
+    """Return the number of these approaches, and a link to the frames of them that were not read."""
+    figure = decisions.per_frame
+    frames = [frame for last in decisions.per_approach.images[rows] for frame in decisions.wrong_frames(last)]
+    heading = f"{report.heading(figure)}: frames of approaches {kind}"
+    return int(rows.sum()), report.failures.link(heading, {figure: frames}) if frames else None
 
 
 def _strip_order(row: ApproachRow) -> tuple[bool, bool, bool]:

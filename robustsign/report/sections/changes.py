@@ -1,16 +1,25 @@
 """What has changed since an earlier run, and whether the regression gate holds."""
 
+from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from robustsign.report.failures import Link
 from robustsign.report.report import Cell, Report
-from robustsign.results.comparisons import Comparison
+from robustsign.results.comparisons import Changes, Comparison, WorsePart
 from robustsign.results.results import AccuracyFigure
 from robustsign.results.verdicts import FAIL, PASS
 
 TITLE = "Changes since the earlier run"
+_SLICES = 2  # of a threat. They overlap, so more would repeat these
+
+
+class WorseRow(NamedTuple):
+    figure: AccuracyFigure
+    classes: list[tuple[WorsePart, Link]]
+    slices: list[WorsePart]
 
 
 class ChangeRow(NamedTuple):
@@ -33,9 +42,22 @@ def content(report: Report) -> dict[str, object]:
     return {
         "changes": changes,
         "rows": [_row(report, comparison, outcomes.get(comparison.second, "")) for comparison in shown],
+        "worse": list(_worse(report, changes)),
         "unmet": [(check, _title(check.figure)) for check in unmet],
         "left_out": [] if changes.gate else [f"{_title(one.figure)}, as {one.reason}" for one in changes.unpaired],
     }
+
+
+def _worse(report: Report, changes: Changes) -> Iterator[WorseRow]:
+    for figure, group in groupby(changes.worse_parts, lambda part: part.figure):
+        parts = list(group)
+        if figure not in report.replaced:
+            classes = [
+                (part, report.failures.link_to_figure(figure, part.aspect.class_row))
+                for part in parts
+                if part.aspect.kind == "class"
+            ]
+            yield WorseRow(figure, classes, [part for part in parts if part.aspect.kind == "slice"][:_SLICES])
 
 
 def _title(figure: AccuracyFigure) -> str:

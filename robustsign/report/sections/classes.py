@@ -41,15 +41,18 @@ def worst_first(row: ClassRow) -> tuple[object, ...]:
 
 def table(report: Report, model: str) -> Table:
     results, clean, threats = report.results, report.headline["clean"][model], report.threats_to(model)
-    measured = {figure: results.labels(figure.images) for figure in threats if figure.bound == "measured"}
-    labels = np.unique(results.labels(clean.images)).tolist()
+    measured = {
+        figure: results.labels(figure.images) for figure in threats if figure.bound == "measured" and figure.is_headline
+    }
+    labels = np.unique(results.labels(np.concatenate([figure.images for figure in (clean, *threats)]))).tolist()
     has_mean, everything = len(measured) > 1, dict.fromkeys([clean, *threats])
     columns = {clean.threat.title: {label: report.cell(clean, label) for label in labels}}
     if has_mean:
         means = report.mean_cells(list(measured), "All threats without an attacker")
         columns[f"Mean of {len(measured)} threats without an attacker"] = dict(means)
     for figure in (figure for figure in threats if not (has_mean and figure in measured)):
-        columns[figure.threat.title] = {label: report.cell(figure, label) for label in labels}
+        heading = figure.threat.title if figure.is_headline else report.heading(figure)
+        columns[heading] = {label: report.cell(figure, label) for label in labels}
     rows = []
     for label in labels:
         rates = {f: f.correct[own == label].mean() for f, own in measured.items() if label in own}

@@ -26,7 +26,7 @@ def content(report: Report) -> dict[str, object]:
     for name, threat in results.threats.items():
         series = list(by_threat.get(name, {}).values())
         if threat.suite != "range" and any(len(points) > 1 for points in series):  # the range has its own section
-            axis = f"severity, of {threat.highest_severity}" if threat.highest_severity else threat.unit
+            axis = f"severity, of {threat.highest_severity}" if threat.highest_severity else threat.plain_unit
             image = report.pictures.drawn("svg+xml", partial(charts.curves, series, axis))
             curves.append(Curve(threat, image, [point for points in series for point in points]))
     return {"curves": curves, "series": SERIES} if curves else {}

@@ -1,114 +1,116 @@
-"""For detectors: frames with a failure, each with its boxes and a close-up."""
+"""For detectors: frames in which a sign was missed, misread or imagined, each with its boxes and a close-up."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from io import BytesIO
-from itertools import islice
 
-from PIL import Image, ImageDraw
+from PIL import Image
 
+from robustsign.report.boxes import Box, boxes_within
 from robustsign.report.report import Report
 from robustsign.results.evidence import Example, FalseAlarm, FrameFacts
-from robustsign.results.results import MISSED
+from robustsign.results.results import MISSED, AccuracyFigure
 
 TITLE = "Failing frames"
-LABELLED, FOUND = "#19c3ff", "#ff9d00"  # light, so that they show on a photo, and apart for colour-blind readers
-_MOST_FRAMES = 12
-_HEIGHT, _MOST_WIDTH, _GAP = 300, 640, 4  # px
-_CLOSE_UP_SPAN = 2.2  # in lengths of the box
+_OPEN = 4  # of each fault. The others are folded away
+_HEIGHT = 300  # px
+_MOST_WIDTH = 640
+_CLOSE_UP_SPAN = 2.6  # in lengths of the box
 
 
 @dataclass(frozen=True)
 class FailingFrame:
-    image: str
+    views: list[tuple[str, list[Box]]]  # the whole frame and the close-up
+    aspect: float  # of the whole frame
     failure: str
     note: str
     photo: str
+    anchor: str = ""
+
+
+def anchor_of_imagined(report: Report, figure: AccuracyFigure) -> str:
+    """Return where the page shows this figure's imagined signs, if it does."""
+    is_shown = any(_is_of(alarm, figure) for alarm in report.results.evidence.false_alarms)
+    return f"imagined-{report.results.figures.index(figure)}" if is_shown else ""
 
 
 def content(report: Report) -> dict[str, object]:
-    evidence, main = report.results.evidence, {(figure.model, figure.condition) for figure in report.main_figures}
-    by_threat: dict[tuple[str, str], list[Example]] = {}
-    for example in evidence.examples:
-        if "frame" in example and (key := (example["model"], example["condition"])) in main:
-            by_threat.setdefault(key, []).append(example)
-    # Clean frames and attacks come first, as the measured threats are many.
-    groups = sorted(by_threat.values(), key=lambda own: _is_measured(report, own[0]))
-    by_sign: dict[int, Example] = {}
-    for own in (*groups, *groups):
-        if fresh := next((example for example in own if example["image"] not in by_sign), None):
-            by_sign[fresh["image"]] = fresh
-    shown = [_failure(report, example) for example in islice(by_sign.values(), _MOST_FRAMES)]
-    shown += [_false_alarm(report, alarm) for alarm in evidence.false_alarms]
-    return {"shown": shown, "labelled": LABELLED, "found": FOUND} if shown else {}
+    """Show each fault under each threat that caused it."""
+    faults: dict[str, list[FailingFrame]] = {"Missed signs": [], "Misread signs": [], "Imagined signs": []}
+    missed, misread, imagined = faults.values()
+    for figure in report.shown_figures if report.results.of_detectors else ():
+        examples = sorted(report.failures.examples_under(figure), key=lambda example: example["condition"] == "clean")
+        of_clean = figure.condition == "clean"
+        for group, fits in ((missed, lambda answer: answer == MISSED), (misread, lambda answer: answer != MISSED)):
+            fitting = [example for example in examples if "frame" in example and fits(example["predicted"])]
+            shown = (_failure(report, example, figure) for example in fitting[: 3 if of_clean else 1])
+            (group if figure.is_of_signs else imagined).extend(shown)
+        alarms = [alarm for alarm in report.results.evidence.false_alarms if _is_of(alarm, figure)]
+        imagined += [_imagined(report, alarm, figure, is_first=not place) for place, alarm in enumerate(alarms)]
+    shown_faults = {name: frames for name, frames in faults.items() if frames}
+    return {"faults": shown_faults, "open": _OPEN} if shown_faults else {}
 
 
-def _is_measured(report: Report, example: Example) -> bool:
-    return example["condition"] != "clean" and report.results.threats[example["condition"]].kind == "measured"
+def _is_of(alarm: FalseAlarm, figure: AccuracyFigure) -> bool:
+    return figure.is_headline and (alarm["model"], alarm.get("condition", "clean")) == (figure.model, figure.condition)
 
 
-def _failure(report: Report, example: Example) -> FailingFrame:
-    results, frame = report.results, example["frame"]
-    note = _with_model(report, report.title(example["condition"], example["severity"]), example["model"])
-    photo = results.images.file[example["image"]]
+def _failure(report: Report, example: Example, figure: AccuracyFigure) -> FailingFrame:
+    results = report.results
+    answer = results.class_name(example["predicted"])
     if "phantom" in example:
-        picture = _picture(report, example["file"], frame, example["phantom"]["box"])
-        return FailingFrame(picture, f"Imagined: {results.class_name(example['predicted'])}", note, photo)
-    answer = "missed" if example["predicted"] == MISSED else f"read as {results.class_name(example['predicted'])}"
-    return FailingFrame(
-        _picture(report, example["file"], frame, frame["boxes"][example["sign"]]),
-        f"{results.class_name(example['label'])} {answer}",
-        note,
-        photo,
-    )
+        focus = example["phantom"]["box"]
+        failure = f"Imagined: {answer}"
+    else:
+        focus = example["frame"]["boxes"][example["sign"]]
+        fault = "missed" if example["predicted"] == MISSED else f"read as {answer}"
+        failure = f"{results.class_name(example['label'])} {fault}"
+    note = _note(report, figure) + ("; also when clean" if example["condition"] != figure.condition else "")
+    views, aspect = _views(report, example["file"], example["frame"], focus, figure.model)
+    return FailingFrame(views, aspect, failure, note, results.images.file[example["image"]])
 
 
-def _false_alarm(report: Report, alarm: FalseAlarm) -> FailingFrame:
-    found, count = alarm["frame"]["found"][alarm["rows"][0]], len(alarm["rows"])
-    return FailingFrame(
-        _picture(report, alarm["file"], alarm["frame"], found["box"]),
-        f"False alarm: {report.results.class_name(found['answer'])}, score {found['score']:.2f}",
-        _with_model(report, "Clean frame" + (f", with {count - 1} more" if count > 1 else ""), alarm["model"]),
-        alarm["photo"],
-    )
+def _imagined(report: Report, alarm: FalseAlarm, figure: AccuracyFigure, is_first: bool) -> FailingFrame:
+    found = alarm["frame"]["found"][alarm["rows"][0]]
+    others = len(alarm["rows"]) - 1
+    kind = "Imagined" if "condition" in alarm else "False alarm"  # older results keep misreadings here too
+    failure = f"{kind}: {report.results.class_name(found['answer'])}, score {found['score']:.2f}"
+    note = _note(report, figure) + (f"; {others} more in this frame" if others else "")
+    views, aspect = _views(report, alarm["file"], alarm["frame"], found["box"], figure.model)
+    return FailingFrame(views, aspect, failure, note, alarm["photo"], anchor_of_imagined(report, figure) * is_first)
 
 
-def _with_model(report: Report, note: str, model: str) -> str:
-    return f"{note}; {model}" if len(report.results.models) > 1 else note
+def _note(report: Report, figure: AccuracyFigure) -> str:
+    return report.heading(figure) + (f"; {figure.model}" if len(report.results.models) > 1 else "")
 
 
-def _picture(report: Report, path: str, frame: FrameFacts, focus: Sequence[float]) -> str:
-    return report.pictures.drawn("webp", partial(with_boxes, report.results.pictures, path, frame, focus))
-
-
-def with_boxes(pictures: Mapping[str, bytes], path: str, frame: FrameFacts, focus: Sequence[float]) -> bytes:
-    """Draw the frame, and beside it the square around the box `focus`. Each is drawn on after it is scaled."""
-    photo = Image.open(BytesIO(pictures[path])).convert("RGB")
-    x, y = (focus[0] + focus[2]) / 2, (focus[1] + focus[3]) / 2
+def _views(
+    report: Report, path: str, frame: FrameFacts, focus: Sequence[float], model: str
+) -> tuple[list[tuple[str, list[Box]]], float]:
+    opened = cache(partial(_opened, report.results.pictures, path))
+    if not report.pictures.drawn("png", lambda: bytes(opened().width > 0)):
+        return [], 1
+    photo = opened()
     reach = max(8, _CLOSE_UP_SPAN * max(focus[2] - focus[0], focus[3] - focus[1]) / 2)
-    square = (
-        round(x - reach),
-        round(y - reach),
-        round(x - reach) + round(2 * reach),
-        round(y - reach) + round(2 * reach),
-    )
-    scale = min(_HEIGHT / photo.height, _MOST_WIDTH / photo.width)
-    width, height = round(scale * photo.width), round(scale * photo.height)
-    sheet = Image.new("RGB", (width + _GAP + height, height), "white")
-    sheet.paste(_view(photo, (0, 0, *photo.size), (width, height), frame))
-    sheet.paste(_view(photo, square, (height, height), frame), (width + _GAP, 0))
-    sheet.save(file := BytesIO(), "WEBP", quality=85, method=2)
+    left = round((focus[0] + focus[2]) / 2 - reach)
+    top = round((focus[1] + focus[3]) / 2 - reach)
+    parts = [(0, 0, *photo.size), (left, top, left + round(2 * reach), top + round(2 * reach))]
+    views = [
+        (report.pictures.drawn("webp", partial(_scaled, photo, part)), boxes_within(part, frame, report.results, model))
+        for part in parts
+    ]
+    return views, photo.width / photo.height
+
+
+def _opened(pictures: Mapping[str, bytes], path: str) -> Image.Image:
+    return Image.open(BytesIO(pictures[path])).convert("RGB")
+
+
+def _scaled(photo: Image.Image, part: tuple[int, int, int, int]) -> bytes:
+    view = photo.crop(part)
+    scale = min(_HEIGHT / view.height, _MOST_WIDTH / view.width)
+    size = max(1, round(scale * view.width)), max(1, round(scale * view.height))
+    view = view.resize(size, Image.Resampling.NEAREST if scale > 2 else Image.Resampling.LANCZOS)
+    view.save(file := BytesIO(), "WEBP", quality=80, method=2)
     return file.getvalue()
-
-
-def _view(photo: Image.Image, part: tuple[int, int, int, int], size: tuple[int, int], frame: FrameFacts) -> Image.Image:
-    scale = size[0] / (part[2] - part[0])
-    view = photo.crop(part).resize(size, Image.Resampling.NEAREST if scale > 2 else Image.Resampling.LANCZOS)
-    pen = ImageDraw.Draw(view)
-    # The labelled boxes are drawn a little wider, or a box that fits well would hide them.
-    boxes = [(box, LABELLED, 5) for box in frame["boxes"] if frame["are_placed"]]
-    for box, colour, grown in (*boxes, *((found["box"], FOUND, 2) for found in frame["found"])):
-        left, top, right, bottom = (scale * (edge - start) for edge, start in zip(box, part[:2] * 2, strict=True))
-        pen.rectangle((left - grown, top - grown, right + grown, bottom + grown), outline=colour, width=2)
-    return view

@@ -19,6 +19,7 @@ def content(report: Report) -> dict[str, object]:
     results, info = report.results, report.results.info
     known = {setting for threat in results.threats.values() for setting in threat.all_settings} - {"decision"}
     idle = known - settings_in_use(results.threats, sizes)
+    idle |= _without_effect(report)
     # --limit, the data's size and the requirements all override the sample sizes, so the true ones are shown instead.
     settings = {
         key: _in_words(value)
@@ -36,6 +37,23 @@ def content(report: Report) -> dict[str, object]:
         "preprocessing": {name: _telling(facts.get("preprocessing", {})) for name, facts in info["models"].items()},
         "hashes": {name: list(_hashes(facts)) for name, facts in info["models"].items()},
     }
+
+
+def _without_effect(report: Report) -> set[str]:
+    """Return the settings that belong to no threat, and did not act on this run."""
+    results = report.results
+    attack = results.info["settings"]["attack"]
+    has_suite = any(figure.condition != "clean" and not figure.added_for for figure in results.figures)
+    has_range = any(figure.threat.suite == "range" for figure in results.figures)
+    acted = {
+        "suite": attack["suite"] == "audit" or (has_suite and not attack["only"]),
+        "curves": attack["suite"] == "audit",
+        "range_share": has_range,
+        "phantom_seconds": results.is_of_video,
+        "sticker_region": not results.of_detectors,
+        "queries": not all(facts["gradients"] for facts in results.info["models"].values()),
+    }
+    return {setting for setting, has_acted in acted.items() if not has_acted}
 
 
 def _telling(preprocessing: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from robustsign.report import verdict_words
 from robustsign.report.failures import FailureCard, Link
 from robustsign.report.report import Report
-from robustsign.report.wording import bounded
 from robustsign.results.verdicts import FAIL, INCONCLUSIVE, PASS, Verdict
 
 TITLE = "Requirements"
@@ -17,7 +17,8 @@ class VerdictRow:
     anchor: str
     title: str
     demand: str  # in words, where the title is the user's own
-    found: str
+    found: str  # after what was needed
+    shown_by: str  # where that is another threat than it names
     link: Link | None
     cards: list[FailureCard]
     files: list[str]
@@ -33,34 +34,19 @@ def content(report: Report) -> dict[str, object]:
 
 
 def _row(report: Report, verdict: Verdict, number: int) -> VerdictRow:
-    requirement, demand, has_failed = verdict.requirement, _demand(report, verdict), verdict.outcome == FAIL
-    title = requirement.traced(requirement.name or demand) + verdict.title_suffix
+    has_failed = verdict.outcome == FAIL
+    title = report.name_of(verdict)
     examples = report.failures.examples_of(verdict) if has_failed else []
+    figure = verdict.figure
+    is_by_another = figure and figure.condition != verdict.requirement.threat(report.results.threats).name
     return VerdictRow(
         verdict,
         f"verdict-{number}",
         title,
-        demand if requirement.name else "",
-        _found(verdict),
+        report.demand_of(verdict) if verdict.requirement.name else "",
+        f"{verdict_words.needed(verdict)} {verdict_words.found(verdict)}".strip(),
+        f"This was shown by “{figure.threat.title}”." if figure and is_by_another else "",
         report.failures.link_to_verdict(verdict, title) if verdict.failures else None,
         [report.failures.card(example) for example in examples[:_PICTURES]],
         sorted(report.results.images.file.loc[list(verdict.failures)])[:_FILE_NAMES] if has_failed else [],
     )
-
-
-def _demand(report: Report, verdict: Verdict) -> str:
-    requirement = verdict.requirement
-    threat = requirement.threat(report.results.threats)
-    severity = threat.default_for(verdict.model) if requirement.severity is None else requirement.severity
-    # Earlier results do not know a drive or a combination that a later requirement names.
-    title = report.title(threat.name, severity) if threat.name in report.results.threats else threat.name
-    return f"{title}; {requirement.subject()}: {requirement.limit()}"
-
-
-def _found(verdict: Verdict) -> str:
-    if not verdict.figure:
-        return ""
-    if verdict.requirement.at_most is not None:  # a bound on the accuracy is the opposite bound on a confusion
-        bound = {"upper": "lower", "lower": "upper"}.get(verdict.figure.shown_bound, "measured")
-        return f"{bounded(verdict.rate, bound)} {verdict.requirement.count or 'read that way'}"
-    return f"{bounded(verdict.rate, verdict.figure.shown_bound)} correct"

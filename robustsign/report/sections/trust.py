@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from robustsign.core.errors import some
+from robustsign.models.card import RIG
 from robustsign.report.report import Report
 from robustsign.results.derived import EVERY_THREAT
 from robustsign.results.results import AccuracyFigure
@@ -53,7 +54,9 @@ def _left_out(report: Report) -> Iterator[str]:
     results = report.results
     for model in results.models:
         if lacking := [report.title(e["condition"]) for e in results.info["not_measured"] if e["model"] == model]:
-            yield f"For {model}, which gives no gradients: {'; '.join(lacking)}."
+            is_rig = results.info["models"][model]["format"] == RIG
+            cause = "answers only a handout" if is_rig else "gives no gradients"
+            yield f"For {model}, which {cause}: {'; '.join(lacking)}."
     offered = [t for t in results.threats.values() if not (t.curve_of or t.control_of or t.name == EVERY_THREAT.name)]
     offered = [threat for threat in offered if results.of_detectors or not threat.counts_frames]
     absent, ran = [t for t in offered if t.name not in report.headline], {f.condition for f in results.figures}

@@ -1,6 +1,7 @@
 """The losses of the plain CNN, FSR and the two kinds of KEMLP."""
 
 from collections.abc import Callable
+from math import ceil
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from robustsign.models.exposure import NOISE, RECROPS, STICKERS
 from robustsign.training import disturbed_views
 from robustsign.training.baselines.rules import rules_for
 from robustsign.training.loop import Objective, Review, accuracy_has_levelled_off
+from robustsign.training.muon import Muon, groups_for_muon
 from robustsign.training.perturbations import recropped, with_linf_noise, with_sticker
 
 _REVIEWED_IMAGES = 400
@@ -38,7 +40,7 @@ class Plain(Objective):
 
     @staticmethod
     def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:
-        return {"name": "cnn", "width": settings.width}
+        return {"name": "cnn", "width": settings.width, "normalised": settings.normalise}
 
     def perturb(self, images: Tensor, labels: Tensor) -> Tensor:
         return images
@@ -86,6 +88,8 @@ class Plain(Objective):
     def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
         if self.settings.optimiser == "sgd":
             return torch.optim.SGD(self.parameters(), learning_rate, 0.9, weight_decay=5e-4)
+        if self.settings.optimiser == "muon":
+            return Muon(groups_for_muon(self.parameters()), learning_rate, weight_decay=0.05)
         return torch.optim.AdamW(self.parameters(), learning_rate, (0.9, 0.99), weight_decay=0.05, fused=True)
 
 
@@ -102,7 +106,7 @@ class Hardened(Plain):
 
     @staticmethod
     def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:
-        return {"name": "cnn", "width": settings.width, "normalised": settings.normalise}
+        return Plain.architecture(data, settings) | {"network": settings.network}
 
     def loss(self, done: float) -> Tensor:
         rows = self.data.train.random_rows(self.settings.batch_size)
@@ -112,6 +116,16 @@ class Hardened(Plain):
         )
         return functional.cross_entropy(self.network.train()(views), labels)
 
+    def review(self) -> Review:
+        """Add the accuracy under a quick attack, which shows a training whose own attack has stopped working."""
+        val = self.data.val
+        right = [
+            self.network(with_linf_noise(self.network, val.images(rows), val.labels[rows], 8)).argmax(1)
+            == val.labels[rows]
+            for rows in val.survey()[:: ceil(len(val.survey()) / _REVIEWED_IMAGES)].split(50)
+        ]
+        return super().review() | {"validation under noise": torch.cat(right).float().mean().item()}
+
 
 class FsrTraining(Plain):
     supervision = "class labels, on PGD examples"
@@ -120,7 +134,7 @@ class FsrTraining(Plain):
 
     @staticmethod
     def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:
-        return {"name": "fsr", "width": settings.width}
+        return Plain.architecture(data, settings) | {"name": "fsr"}
 
     def perturb(self, images: Tensor, labels: Tensor) -> Tensor:
         return with_linf_noise(self.network, images, labels, self.settings.attack_steps)
@@ -144,7 +158,8 @@ class KemlpAdvTrain(Plain):
     @staticmethod
     def architecture(data: TrainingSet, settings: Any) -> dict[str, Any]:
         rules = [vars(rule) for rule in rules_for(data.dataset, settings.rules)]
-        spec = {"name": "kemlp", "width": settings.width, "rules": rules, "segmented": data.dataset.masks is not None}
+        spec = Plain.architecture(data, settings) | {"name": "kemlp", "rules": rules}
+        spec["segmented"] = data.dataset.masks is not None
         return spec | {"original_layers": True} if settings.original_layers else spec
 
     def attack(self, model: Scorer, images: Tensor, labels: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from robustsign.training import disturbed_views
 from robustsign.training.encoders.filter_vae import FilterVae
 from robustsign.training.encoders.vae import PairedBatch, Posterior
 from robustsign.training.loop import Review, accuracy_has_levelled_off
+from robustsign.training.muon import Muon, groups_for_muon
 
 _RADIUS = 3  # of the sphere on which the classes' centres lie
 _LABEL_WEIGHT = 300  # against a reconstruction error that is summed over pixels
@@ -59,11 +60,11 @@ class HardenedFilterVae(FilterVae):
         return len(self.names)
 
     def new_encoder(self) -> HardenedEncoder:
-        return HardenedEncoder(self.latents, self.recipe.width, self.recipe.normalise)
+        return HardenedEncoder(self.latents, self.recipe.width, self.recipe.normalise, self.recipe.network)
 
     def encoder_architecture(self) -> dict[str, Any]:
-        spec = {"latents": self.latents, "hardened_width": self.recipe.width}
-        return spec if self.recipe.normalise else spec | {"normalised": False}
+        network = {"hardened_width": self.recipe.width, "network": self.recipe.network}
+        return {"latents": self.latents, **network, "normalised": self.recipe.normalise}
 
     def centres(self) -> Tensor:
         return _RADIUS * functional.normalize(self.directions)
@@ -100,6 +101,13 @@ class HardenedFilterVae(FilterVae):
         if self.factors:
             return ~self.changed[pairs][:, self.owners]
         return (torch.arange(self.latents, device=pairs.device) < self.block).expand_as(divergence)
+
+    def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
+        if self.recipe.optimiser != "muon":
+            return super().optimiser(learning_rate)
+        of_encoder = set(self.encoder.parameters())
+        others = {"params": [one for one in self.parameters() if one not in of_encoder], "weight_decay": 0}
+        return Muon([*groups_for_muon(self.encoder.parameters()), others], learning_rate, weight_decay=0.05)
 
     def slow_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         return [{"params": list(self.encoder.parameters()), "weight_decay": 0.05, "decoupled_weight_decay": True}]

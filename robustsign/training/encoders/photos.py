@@ -39,13 +39,13 @@ class PhotoFilterVae(FilterVae):
         self.class_sizes = data.train.labels.bincount()
 
     def new_encoder(self) -> nn.Module:
-        return HardenedEncoder(self.latents, _WIDTH)
+        return HardenedEncoder(self.latents, _WIDTH, self.settings.normalise)
 
     def new_decoder(self) -> nn.Module:
         return DECODERS[self.settings.decoder](self.latents, torch.full((1, 3, WORKING_SIZE, WORKING_SIZE), 0.5))
 
     def encoder_architecture(self) -> dict[str, Any]:
-        return {"latents": self.latents, "hardened_width": _WIDTH}
+        return {"latents": self.latents, "hardened_width": _WIDTH, "normalised": self.settings.normalise}
 
     def paired_batch(self) -> PairedBatch:
         """Return a batch that is all pairs, each of one class."""

@@ -43,12 +43,14 @@ class WideFilterVae(FilterVae):
         return self.latents
 
     def new_encoder(self) -> SteppedEncoder:
-        encoder = SteppedEncoder(self.latents, self.stepped_latents(), self.settings.levels).to(self.data.device)
+        encoder = SteppedEncoder(self.latents, self.stepped_latents(), self.settings.levels, self.settings.normalise)
+        encoder.to(self.data.device)
         encoder.mean_image += self.data.train.surveyed(encoder.normalise).mean(0)
         return encoder
 
     def encoder_architecture(self) -> dict[str, Any]:
-        return {"latents": self.latents, "stepped_latents": self.stepped_latents(), "levels": self.settings.levels}
+        steps = {"stepped_latents": self.stepped_latents(), "levels": self.settings.levels}
+        return {"latents": self.latents, **steps, "normalised": self.settings.normalise}
 
     def levels(self, features: Tensor, changes: Tensor, kinds: Tensor) -> tuple[Tensor, Tensor]:
         """Each latent's levels, and for each image's features the level that each latent should take.

@@ -25,6 +25,7 @@ SLOW_FILES = {
     "test_cluster.py",
     "test_contract.py",
     "test_detectors.py",
+    "test_docs.py",
     "test_earned_passes.py",
     "test_frames.py",
     "test_gpu.py",

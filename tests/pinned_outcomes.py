@@ -9,6 +9,7 @@ import sys
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from torch import nn
 
 import robustsign
 from robustsign.core.storage import digest
+from robustsign.sim.street.faces import Design
 from robustsign.threats.registry import built_in
 from tests.helpers import cli, requirements
 from tests.tiny_detectors import NAMES, SIDE, Squares, save_frames
@@ -59,6 +61,11 @@ class ByMeanImage(nn.Module):
 
 def found_now(folder):
     """By threat: its revision, a digest of its answers, and a number that sums up its sample picture."""
+    with mock.patch.object(Design, "with_other_limit", lambda design, rng: design):  # the data is not what is pinned
+        return _found(folder)
+
+
+def _found(folder):
     tracks, street = _tracks(folder / "tracks"), _street(folder / "street")
     frames = save_frames(folder / "frames", [[(0, colour, 120, colour)] for colour in range(3)])
     together = [name for name, one in THREATS.items() if name not in _APART and not one.about.held_form_of]

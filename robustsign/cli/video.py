@@ -77,5 +77,5 @@ def _decision(track: Track, rule: str, model: Model) -> str:
         return "none."
     frame = track.sightings[0].frame + int(settling_frame(running))
     width = next(sighting.width for sighting in track.sightings if sighting.frame == frame)
-    changes = counted(int(flickers(running)), "flicker")
+    changes = counted(int(flickers(running)), "change of mind", "changes of mind")
     return f"{class_name(model, int(running[-1]))}, settled from frame {frame + 1} at {width} px, with {changes}."

@@ -273,7 +273,7 @@ def _rendered(
         photos = [shot.view.developed(scene.raw(shot, with_sticker(shot.face, sticker, c))[0]) for c in corners]
     if isinstance(model, Detector):
         return [model.pipeline.fitted(photo) for photo in photos]
-    return [np.asarray(model.framing.image(Image.fromarray(photo), model.size)) for photo in photos]
+    return [np.array(model.framing.image(Image.fromarray(photo), model.size)) for photo in photos]
 
 
 _PLACED = Sticker3d("sticker_3d")

@@ -45,6 +45,7 @@ WITHIN = {
     "severity": lambda change, n: side(change) <= 6 * SIGN,
     "rows": lambda change, n: change.any((1, 2)).sum() <= n,
     "percent of its limits": lambda change, n: change.any(),  # test_road.py holds it to its limits
+    "percent": lambda change, n: change.any(),  # and test_proofs.py these
 }
 NO_BUDGET = dict.fromkeys(["eps", "l2_eps", "sticker_cm", "sticker_area", "shadow", "light_spot"], 0)
 NO_BUDGET |= dict.fromkeys(["colour_cast", "crop_shift", "crop_turn", "crop_scale"], 0)
@@ -180,6 +181,12 @@ def test_the_contract_of_every_threat(evaluate, saved, source, name):
         for example in examples:
             changed, clean = (np.array(Image.open(run / example[key]), int) for key in ("file", "clean"))
             assert WITHIN[about.unit](changed - clean, example["severity"])
-    if about.kind == "attack" and name not in {"DarkBar", *PHANTOMS}:  # whose budget no setting gives
+    if about.kind == "attack" and name not in {
+        "DarkBar",
+        *PHANTOMS,
+        "exposure",
+        "haze",
+        "shift",
+    }:  # whose budget no setting gives
         nothing = evaluate(source, together, sticker_size="0%", **NO_BUDGET)
         assert outcomes(nothing, name) == outcomes(nothing, "clean")

@@ -212,8 +212,8 @@ def test_requirements_bound_misses_misreadings_and_false_alarms(files, tmp_path)
     cli("verify", *flags, status=1)
     cases = junit_cases(tmp_path)
     assert [tag for tag, _ in cases.values()] == ["failure", "system-out"] * 3 + ["failure"]
-    assert "Found 0.4 per frame" in cases["false_alarms 0.1"][1] and "Found 20.0%" in cases["missed 0.05"][1]
-    assert "Found 100" in cases["hidden"][1]  # the misread signs are hidden too
+    assert "Found 0.4 per frame" in cases["false_alarms 0.1"][1] and "signs (20.0%)" in cases["missed 0.05"][1]
+    assert "signs (100%)" in cases["hidden"][1]  # the misread signs are hidden too
     page = (tmp_path / "report.html").read_text()
     assert all(f'id="{section}"' in page for section in ("detections", "sign_sizes", "frames"))
     cli("report", tmp_path, status=1)  # from the stored results alone

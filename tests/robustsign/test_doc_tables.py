@@ -18,7 +18,7 @@ SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "results/tables.py"))
 def test_the_tables_are_up_to_date():
     pages = [path.read_text("utf-8") for path in SCRIPT["PAGES"]]
     assert [SCRIPT["with_fresh_tables"](page) for page in pages] == pages, "Run python results/tables.py."
-    edited = pages[-1].replace("| `cnn` | ", "| `cnn` | 1", 1)
+    edited = pages[-1].replace("| `cnn-hardened` | ", "| `cnn-hardened` | 1", 1)
     assert edited != pages[-1] and SCRIPT["with_fresh_tables"](edited) == pages[-1]
 
 

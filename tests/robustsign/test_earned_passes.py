@@ -212,7 +212,7 @@ def test_approaches_too_short_for_the_rule_are_counted_apart(tmp_path):
     model, run = save_onnx(ColourModel(), tmp_path / "m.onnx", torch.zeros(1, 3, 8, 8)), tmp_path / "run"
     flags = "--model", model, "--data", tmp_path / "data", "--decision", "3-in-a-row", "--require", wanted
     printed = cli("attack", *flags, "--only", "contrast", "--run", run)
-    assert "too few frames for the rule: 20 approaches. Found 100%" in printed and "n = 40" in printed
+    assert "too few frames for the rule: 20 approaches." in printed and "read 40 of 40 approaches" in printed
     table = pd.read_csv(run / "approaches.csv").dropna(subset="scope")
     assert (len(table), table.too_short.sum(), table.correct.sum()) == (60, 20, 40)
 

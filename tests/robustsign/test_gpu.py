@@ -91,6 +91,7 @@ ATTACKS = [
 def test_every_attack_finds_what_it_finds_on_the_cpu(tmp_path, name):
     def outcomes(device, hardware):
         options = {"eps": 2 / 255, "sticker_size": 1, "effort": 0.1, "pgd_steps": 12, "surrogate": model}
+        options |= {"exposure": {"severity": 2}, "haze": {"severity": 2}, "shift": {"severity": 13}}.get(name, {})
         results = robustsign.evaluate(model, data, only=name, device=device, **options)
         assert hardware in results.info["hardware"]
         assert not any("could not be made" in warning for warning in results.info["warnings"])

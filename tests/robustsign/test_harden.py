@@ -16,6 +16,7 @@ from robustsign.attacks.batch import Batch
 from robustsign.attacks.pixels import to_floats, to_levels
 from robustsign.config.attack import AttackSettings
 from robustsign.harden import fine_tuning
+from robustsign.harden.keeping import Keeper, Marks
 from robustsign.threats.registry import built_in
 from robustsign.threats.request import Request
 from robustsign.training import loop
@@ -98,7 +99,7 @@ def test_it_mends_a_model_and_tells_what_that_cost(model, photos, tmp_path):
     printed = cli("attack", "--model", output, "--data", photos, "--only", "pgd_linf,fog", "--run", tmp_path / "later")
     assert [line.split()[0] for line in printed.splitlines() if "%" in line and "†" in line] == ["pgd_linf"]
     report = (tmp_path / "later" / "report.md").read_text()
-    assert "hard trained on: crafted noise (8 grey levels) and recrops; what else is not known." in report
+    assert "hard trained on: crafted noise (8 of 255 brightness levels), recrops and other light" in report
     assert "tint trained on: not known." in (folder_of(output) / "before" / "report.md").read_text()
 
 
@@ -252,3 +253,20 @@ def test_a_users_quick_views_take_the_place_of_its_search(model, photos, tmp_pat
     (tmp_path / "mine.py").write_text(Path("examples/dark_bar.py").read_text() + quick)
     harden(model, photos, tmp_path / "hard.onnx", *QUICK, "--threat", f"{tmp_path}/mine.py:DarkBar", against="DarkBar")
     assert len((tmp_path / "mine.py.calls").read_text()) >= int(QUICK[QUICK.index("--steps") + 1])
+
+
+def test_the_weights_that_are_kept_lose_no_more_clean_accuracy_than_allowed():
+    """One weight, along which the clean accuracy falls and that under the threat rises."""
+    weight = nn.Parameter(torch.zeros(()))
+    keeper = Keeper([weight])
+    keeper.least_clean.fill_(0.965)
+
+    def marks():
+        return Marks(1 - weight.item() / 10, {"shadow": weight.item()})
+
+    for checkpoint, kept in ((0.2, 0.3), (0.34, 0.34)):
+        for value in (checkpoint, 1):
+            weight.data.fill_(value)
+            keeper.consider(marks())
+        keeper.settle(lambda: marks().clean, marks)
+        assert weight.item() == pytest.approx(kept)

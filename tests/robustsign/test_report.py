@@ -14,9 +14,19 @@ from torch import nn
 
 import robustsign
 from robustsign.report import charts
-from robustsign.report.wording import percent, span
+from robustsign.report.wording import bounded, percent, span
 from robustsign.report.writing import write_report
-from tests.helpers import ColourModel, cli, colour_pixels, figures, random_pixels, replayed, requirements, small_cnn
+from tests.helpers import (
+    ColourModel,
+    cli,
+    colour_pixels,
+    figures,
+    random_pixels,
+    replayed,
+    requirements,
+    save_onnx,
+    small_cnn,
+)
 
 NAMES = ["stop", "go", "turn"]
 
@@ -172,7 +182,7 @@ def test_the_top_says_what_limits_trust_and_all_is_in_a_reviewers_words(tmp_path
     options = {"only": "motion_blur,linf_worst,sticker", "limit": 12, "sticker_size": 16, "require": require}
     robustsign.evaluate(ColourModel(), (colour_pixels(labels), labels), **options).save(tmp_path)
     top, body = words(markup(tmp_path, end="<nav")), words(markup(tmp_path, end="Provenance</h2>"))
-    assert "Groups are unknown" in top and "Small samples" in top
+    assert "does not say which images show one and the same sign" in top and "Small samples" in top
     assert not re.findall(r"\w+_\w+|≤ 0(?:\.0)?%|≤ 100%|[Ss]everity \d(?! of \d)", body)
     assert "100% not broken" in body and "linf_images" not in markup(tmp_path)
     assert max(len(line) for line in (tmp_path / "report.md").read_text().splitlines() if "|" in line) < 120
@@ -220,9 +230,15 @@ def test_models_that_were_not_shown_to_have_converged_are_named(run):
     assert "reach. fsr was not shown to have converged" in words(markup(run, end="<nav"))
 
 
-def test_the_page_stays_under_15_mb_with_12630_images_whose_pictures_are_all_saved(tmp_path):
+def test_the_page_stays_under_10_mb_with_12630_images_and_48_conditions_whose_pictures_are_all_saved(tmp_path):
     labels, require = np.arange(30) % 10, requirements(tmp_path, condition="fog", at_least=0.99)
     small = robustsign.evaluate(small_cnn(10, 32), (random_pixels(30, 32), labels), "corruptions", require=require)
+    small.figures += [
+        replace(one, threat=replace(one.threat, name=f"{one.condition}{copy}", title=f"{one.threat.title} {copy}"))
+        for copy in (2, 3)
+        for one in small.figures
+    ]
+    small.threats |= {one.condition: one.threat for one in small.figures}
     starts = range(0, 12_630, 30)
     small.figures = [
         replace(
@@ -242,7 +258,7 @@ def test_the_page_stays_under_15_mb_with_12630_images_whose_pictures_are_all_sav
         small.pictures |= {path: small.pictures[example[key]] for key, path in paths.items()}
         small.evidence.examples.append(example | paths | {"image": example["image"] + start})
     write_report(small, tmp_path)
-    assert sum(map(len, small.pictures.values())) > 40e6 > 15e6 > (tmp_path / "report.html").stat().st_size
+    assert sum(map(len, small.pictures.values())) > 40e6 > 10e6 > (tmp_path / "report.html").stat().st_size
 
 
 def test_large_pictures_are_compressed_for_the_page(tmp_path):
@@ -288,7 +304,7 @@ def test_two_runs_are_compared_or_refused(tmp_path):
     for first, second, change in (("old", "new", "worse"), ("new", "old", "better")):
         rows = {
             line.split()[1]: line.strip()
-            for line in cli("report", tmp_path / first, tmp_path / second).splitlines()[2:-1]
+            for line in cli("report", tmp_path / first, tmp_path / second).splitlines()[2:5]
         }
         assert rows["fog"].endswith(change) and rows["clean"].endswith("no clear change")
         assert "Changes since" in (tmp_path / second / "report.html").read_text()
@@ -308,4 +324,48 @@ def test_rounding_never_flatters():
         "100%",
         "0.1%",
         "94.9–95.1",
+    )
+    assert [bounded(0.0625, bound) for bound in ("upper", "lower")] == ["≤ 6.3%", "≥ 6.2%"]
+
+
+def test_what_only_a_requirement_asked_for_is_in_every_table(tmp_path):
+    labels = np.arange(90) % 3
+    lines = (
+        {"condition": "fog", "class": "stop", "at_least": 0.9},
+        {"condition": "sticker", "class": "go", "read_as": "stop", "at_most": 0.1},
+    )
+    options = {"classes": NAMES, "sticker_size": 12, "sticker_fill": "red"}
+    robustsign.verify(Timid(), (colour_pixels(labels), labels), requirements(tmp_path, *lines), **options).save(
+        tmp_path
+    )
+    for section in ("summary", "accuracy", "classes", "confusions"):
+        text = words(markup(tmp_path, f'id="{section}"', "</section>"))
+        assert "Fog" in text and "Crafted sticker" in text, section
+    page = (tmp_path / "report.html").read_text()
+    data = json.loads(page.partition('id="failure-data">')[2].partition("</script>")[0])
+    (everything,) = (one for one in data["lists"] if one["title"] == "All threats")
+    assert sum(len(data["figures"][number]["steps"]) for number, _ in everything["parts"]) == 60
+
+
+def test_a_comparison_names_both_sides_and_what_got_worse(tmp_path):
+    labels = np.arange(90) % 3
+    for name, options in (("old", {}), ("new", {"bgr": True})):
+        model = save_onnx(ColourModel(), tmp_path / f"{name}.onnx", torch.zeros(1, 3, 16, 16))
+        robustsign.evaluate(model, (colour_pixels(labels), labels), only="clean", classes=NAMES, **options).save(
+            tmp_path / name
+        )
+    printed = cli("report", tmp_path / "old", tmp_path / "new")
+    section = words(markup(tmp_path / "new", 'id="changes"', '<details class="method"'))
+    for text in (printed, section):
+        assert all(part in text for part in ("old.onnx", "new.onnx", "bgr", "stop", "from 30 to 0 of 30"))
+        assert not re.search(r"Holm|\bp = ", text)
+    assert " go " not in section
+
+
+def test_statistics_stay_in_the_folded_method_and_idle_settings_are_not_listed(finished_run):
+    page = re.sub(r'<details class="method">.*?</details>', "", markup(finished_run), flags=re.DOTALL)
+    assert not re.search(r"Holm|\bp = |whole interval|grey levels|left standing|✓ Sound|Flicker", words(page))
+    assert "Holm" in markup(finished_run)
+    assert not re.search(
+        r"curves|range_|phantom_seconds|queries|sticker_cm", words(markup(finished_run, "<th>Settings", "</tr>"))
     )

@@ -13,8 +13,11 @@ from markdown_it import MarkdownIt
 
 import robustsign
 from robustsign.data import gtsrb
+from tests import drives
 from tests.helpers import ColourModel, class_folders, cli, random_pixels, requirements, save_photo, small_cnn
 from tests.robustsign.test_report import NAMES, Timid
+from tests.tiny_detectors import NAMES as SQUARES
+from tests.tiny_detectors import Squares, save_detector
 
 HOSTILE = ["<img src=x onerror=alert(1)>", "=1+1|[a](b)*c*", "&lt;$x^$`{{7}}`"]
 DESKTOP, PHONE = 1280, 390
@@ -147,7 +150,7 @@ def test_a_failed_verdict_leads_to_its_images_and_their_file_names(opened, reque
     page = opened(run := request.getfixturevalue(source), width)
     assert "Fail" in page.inner_text(".verdict") and page.locator(f"#{section}").is_visible()
     verdict = page.locator("article.fail").first
-    reason = verdict.get_by_text("The whole interval misses").bounding_box()
+    reason = verdict.get_by_text("Even allowing for chance").bounding_box()
     assert reason["x"] + reason["width"] <= width
     verdict.get_by_role("link", name="failing image").click()
     picture, name = (page.locator(f"dialog .card {part}").first.bounding_box() for part in ("img", "code"))
@@ -160,7 +163,10 @@ def test_a_failed_verdict_leads_to_its_images_and_their_file_names(opened, reque
 )
 def test_the_page_is_self_contained_and_fits_a_desktop_a_phone_and_a4(opened, request, source):
     page = opened(request.getfixturevalue(source))
-    assert page.locator("#summary").bounding_box()["height"] < 700
+    for width, height in ((PHONE, 720), (DESKTOP, 800)):
+        page.set_viewport_size({"width": width, "height": height})
+        answer = page.locator(".verdict").bounding_box()
+        assert answer["y"] + answer["height"] <= height and "Not tested" in page.inner_text(".verdict")
     page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
     assert page.evaluate("document.images.length > 1 && [...document.images].every(image => image.naturalWidth > 0)")
     fits = "[...document.querySelectorAll('html, .scroll')].every(box => box.scrollWidth <= box.clientWidth)"
@@ -199,6 +205,83 @@ def test_cells_and_classes_lead_to_failures_which_filter_by_class_threat_and_ans
     assert page.locator("dialog .card img").count() >= 2
 
 
+def test_the_first_screen_names_what_failed_and_a_pass_claims_no_more_than_was_tried(opened, passed, several_models):
+    said = opened(several_models, PHONE).inner_text(".verdict")
+    assert "Failed: Stop signs in fog, for timid" in said and "Needed at least 90% correct. It read 0 of 40" in said
+    assert "sure" not in said
+    page = opened(passed, PHONE)
+    assert "covers only: Fog" in page.inner_text(".verdict") and "shadow" in page.inner_text(".untried")
+    assert "No image failed under the 2 threats tried" in page.inner_text("#summary")
+    assert "low sun" not in page.inner_text(".untried")
+    page.locator(".untried").get_by_role("button", name="more").press("Enter")
+    assert "low sun" in page.inner_text(".untried")
+
+
+def test_each_model_has_a_summary_of_its_own(opened, several_models):
+    sure, timid = opened(several_models).locator("#summary details").all()
+    for model in (sure, timid):
+        model.locator("summary").click()
+    assert "Fog" in timid.inner_text() and "Fog" not in sure.inner_text()
+
+
+@pytest.mark.parametrize("way", ["button", "Escape", "backdrop", "Back"])
+def test_the_dialog_closes_in_every_usual_way_and_gives_the_focus_back(opened, several_models, way):
+    page = opened(several_models)
+    address, link = page.url, page.locator("article.fail").get_by_role("link", name="failing image")
+    for _ in range(2):
+        link.press("Enter")
+        page.locator("dialog").evaluate("dialog => dialog.scrollTo(0, 9999)")
+        assert 0 < page.get_by_role("button", name="Close").bounding_box()["y"] < 100
+        {
+            "button": page.get_by_role("button", name="Close").click,
+            "Escape": lambda: page.keyboard.press("Escape"),
+            "backdrop": lambda: page.mouse.click(2, 2),
+            "Back": lambda: page.evaluate("history.back()"),
+        }[way]()
+        page.locator("dialog").wait_for(state="hidden")
+        for _ in range(100):
+            if not page.evaluate("history.state"):
+                break
+            page.wait_for_timeout(20)
+        assert page.url == address and not page.evaluate("history.state")
+        assert link.evaluate("link => link === document.activeElement")
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="pdftotext is not on the PATH")
+def test_the_dialog_keeps_the_focus_labels_its_pictures_and_prints(opened, several_models, tmp_path):
+    page = opened(several_models)
+    page.locator("#accuracy tr", has_text="Fog").locator("td a").first.click()
+    page.get_by_role("button", name="Show more").press("Enter")
+    assert page.evaluate("document.querySelectorAll('dialog :is(.card, li)')[48] === document.activeElement")
+    assert page.locator("dialog .card").first.locator("small").all_inner_texts() == ["Original", "What the model saw"]
+    page.pdf(path=tmp_path / "r.pdf", format="A4")
+    text = subprocess.run(["pdftotext", tmp_path / "r.pdf", "-"], capture_output=True, text=True).stdout
+    assert all(file in text for file in listed_files(page)) and "Provenance" not in text
+
+
+def test_a_detector_s_three_faults_and_its_approaches_lead_to_labelled_frames(opened, tmp_path):
+    drives.write_video(tmp_path / "drive.mp4")
+    (tmp_path / "drive.csv").write_text(drives.as_table())
+    model = save_detector(tmp_path / "d.onnx", Squares())
+    robustsign.evaluate(model, tmp_path / "drive.mp4", only="pixelate").save(tmp_path / "run")
+    page = opened(tmp_path / "run")
+    assert "2 of 4 approaches rightly, 1 wrongly and 1 not at all" in page.inner_text("#verdict")
+    misread, missed, imagined = page.locator("#detections tr", has_text="Clean").locator(".centre a").all()
+    for link, found in ((misread, True), (missed, False)):
+        link.click()
+        card = page.locator("dialog .card").first
+        assert card.locator(".labelled").inner_text() in SQUARES and bool(card.locator(".found").count()) == found
+        page.keyboard.press("Escape")
+    assert "Imagined" in page.inner_text(imagined.get_attribute("href"))
+    assert page.locator("#frames figure", has_text="Low resolution").count() == 3
+    wrong, undecided = page.locator("#approaches tr", has_text="Clean").locator(".centre a").all()
+    for link, failures in ((wrong, "4 failures"), (undecided, "5 failures")):
+        link.click()
+        assert page.inner_text("[role=status]").startswith(failures)
+        page.keyboard.press("Escape")
+    assert "Time to spare" in page.inner_text("#approaches") and "per minute" in page.inner_text("#approaches")
+
+
 def test_tables_sort_and_failures_open_by_keyboard(opened, curves):
     page = opened(curves)
 
@@ -218,6 +301,7 @@ def test_tables_sort_and_failures_open_by_keyboard(opened, curves):
 
 def test_a_wide_table_keeps_its_names_in_view_on_a_phone(opened, finished_run):
     box = opened(finished_run, PHONE).locator("table", has_text="Uneven haze").locator("..")
+    box.locator("xpath=preceding-sibling::*[1]").get_by_text("Scroll sideways").wait_for(timeout=5000)
     box.evaluate("box => box.scrollTo(9999, 9999)")
     frame, row, column = (part.last.bounding_box() for part in (box, box.locator("tbody th"), box.locator("thead th")))
     assert (row["x"], column["y"]) == pytest.approx((frame["x"], frame["y"]), abs=2)

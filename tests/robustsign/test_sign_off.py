@@ -61,7 +61,10 @@ def test_an_early_stop_keeps_its_wider_interval_in_later_reports(tmp_path):
     wanted = requirements(tmp_path, condition="contrast", at_least=0.88)  # 32 faultless images would do for one look
     cli("verify", *MODEL, "--data", tmp_path / "d.npz", "--require", wanted, "--run", tmp_path / "run")
     cases, low = junit_cases(tmp_path / "run"), stats.binomtest(64, 64).proportion_ci(1 - 0.05 / 4).low
-    assert f"({np.floor(1000 * low) / 10:g}–100), n = 64" in next(iter(cases.values()))[1]
+    least = f"{np.floor(1000 * low) / 10:g}"
+    assert f"64 of 64 signs (100%). Even allowing for chance, the true rate is at least {least}%" in str(cases)
+    assert figures(tmp_path / "run").ci_low["contrast"] == pytest.approx(low)  # a result has one interval
+    assert f"({least}–100, n = 64)" in (tmp_path / "run/report.md").read_text()
     cli("report", tmp_path / "run")
     assert junit_cases(tmp_path / "run") == cases
 

@@ -72,8 +72,8 @@ def test_each_sign_keeps_its_track_and_all_its_readings(detector, tmp_path):
         *(("1", "green"), ("2", "missed"), ("3 to 5", "green"), ("6", "red"), ("7 to 8", "missed")),
         *(("9", "green"), ("10 to 11", "red")),
     ]
-    assert "last: red, settled from frame 10 at 21 px, with 3 flickers" in upper
-    assert "majority: green, settled from frame 1 at 12 px, with 0 flickers" in upper
+    assert "last: red, settled from frame 10 at 21 px, with 3 changes of mind" in upper
+    assert "majority: green, settled from frame 1 at 12 px, with 0 changes of mind" in upper
     assert "seen in 8 frames from 0.3 s to 1.0 s" in lower and "last: blue" in lower
     upper, lower = re.findall("Decision by .*", cli("predict", video, *detector, "--decision", "4-in-a-row"))
     assert upper.endswith("4-in-a-row: none.") and "blue, settled from frame 7" in lower

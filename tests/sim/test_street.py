@@ -16,9 +16,11 @@ from robustsign.attacks.stickers.on_face import face_placements
 from robustsign.attacks.target import Target
 from robustsign.data.synthetic import street as street_data
 from robustsign.models.model import Classifier
+from robustsign.sim.canvas import Canvas
 from robustsign.sim.street.faces import TEXELS, standard_designs
 from robustsign.sim.street.scene import opened
 from robustsign.sim.street.shots import Street
+from robustsign.sim.street.speed_limits import SpeedLimit
 from robustsign.threats.sticker_3d import projected, search_renderings, with_sticker
 from tests.helpers import TINY, cli, figures
 
@@ -231,3 +233,14 @@ def test_the_envelope_splits_the_clean_outcomes_by_their_conditions(tmp_path):
         cell = shown[f" {band['from']} to {band['to']} "]
         assert float(cell.split("%")[0]) == pytest.approx(100 * band["accuracy"], abs=0.1)
         assert cell.endswith(f"n = {band['n']}) ")
+
+
+def test_each_speed_limit_has_a_text_of_its_own_and_older_streets_keep_theirs():
+    varied, older = (Street(standard_designs(), 32, 0, varies_limits=varies) for varies in (True, False))
+    for slot, design in enumerate(standard_designs()):
+        new, old = (street.shot("test", 0, slot) for street in (varied, older))
+        assert new.view == old.view and np.array_equal(new.face, old.face) == (design.name != "speed_limit")
+    limits = [SpeedLimit.drawn(np.random.default_rng(seed), seed % 2 == 0) for seed in range(200)]
+    assert {digit for limit in limits for digit in limit.number} == set("0123456789")
+    for limit in limits[:20]:
+        limit.draw(Canvas((255, 255, 255)))

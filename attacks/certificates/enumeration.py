@@ -94,7 +94,7 @@ class Tone(Family):
         return (rounded_up - to_even * is_half * (rounded_up % 2)).clamp(0, 255)
 
 
-class Exposure(Tone):
+class Gain(Tone):
     """Multiplies every value by one factor."""
 
     is_two_sided = True

@@ -24,7 +24,7 @@ _PREFERRED = 20  # added to the scores of the classes that an attack aims at
 
 
 @dataclass(frozen=True, eq=False)
-class Scene(Sign):
+class FrameScene(Sign):
     detector: DetectorPipeline
     frame: Tensor  # 1×3×H×W
     labelled: LabelledBoxes
@@ -85,7 +85,7 @@ class Scene(Sign):
 
 
 class SceneTrial(Trial):
-    def __init__(self, scene: Scene, budget: Budget, goal: Goal) -> None:
+    def __init__(self, scene: FrameScene, budget: Budget, goal: Goal) -> None:
         self._scene = scene
         super().__init__(scene.target, scene.batch, budget, goal)
 

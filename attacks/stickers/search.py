@@ -215,8 +215,8 @@ def optimised(
     The position where an earlier search came closest is tried too. `most_positions` limits the grey square's.
     Pure colours come last or, where a gradient costs many times a pass, first. Their best position is then tried too.
     """
-    by_colour = _try_pure_colours(trial, side) if colours_first else {}
-    if not len(trial.survivors()):
+    by_colour = _try_pure_colours(trial, side, _corners(trial, side)) if colours_first else {}
+    if colours_first and not len(trial.survivors()):
         return
     surrogates, repairs = repaired_surrogates(trial)
     has_one_copy = len(trial.target.surrogates) == 1
@@ -250,7 +250,7 @@ def optimised(
             progress = Ascent("sticker_optimized", loss, ROA_STEPS).run(trial, surrogate, bounds)
             has_gradient[bounds.rows[progress.had_gradient]] = True
     if not colours_first:
-        _try_pure_colours(trial, side)
+        _try_pure_colours(trial, side, scan.corners)
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
     note_wrong_gradients(trial, surrogates)
 
@@ -284,17 +284,17 @@ def aimed(trial: Trial, side: int, positions: int, restarts: int) -> None:
                 trial, surrogate, bounds
             )
             has_gradient[bounds.rows[progress.had_gradient]] = True
-    _try_pure_colours(trial, side)
+    _try_pure_colours(trial, side, scan.corners)
     trial.note(trial.survivors(~has_gradient), no_gradient=True)
     note_wrong_gradients(trial, surrogates)
 
 
-def _try_pure_colours(trial: Trial, side: int) -> dict[int, list[int]]:
+def _try_pure_colours(trial: Trial, side: int, placed: Mapping[int, Tensor]) -> dict[int, list[int]]:
     """Try squares of pure colours, and return each row's most harmful corner.
 
     No gradient leads from grey to a trigger, such as a yellow square in one corner.
     """
-    corners = {row: tiles(places, side) for row, places in _corners(trial, side).items() if len(places)}
+    corners = {row: tiles(places, side) for row, places in placed.items() if len(places) and trial.stands(row)}
     scan = Scan(trial, colour_patches(side), corners)
     scan.in_full()
     return {row: places[scan.margins[row].amin(0).argmin()].tolist() for row, places in corners.items()}

@@ -268,6 +268,8 @@ def _print_approaches(results: Results) -> None:
     for per_frame in figures:
         decisions = Decisions(results, per_frame)
         figure = decisions.per_approach
+        if not len(figure.images):  # no approach is long enough for the rule
+            continue
         at_worst = decisions.at_worst.accuracy
         width, flickers = decisions.in_words()
         rate = _cell(results, figure) + (f", at worst {percent(at_worst)}" if at_worst < figure.accuracy else "")

@@ -16,7 +16,7 @@ class HardenSettings(Section):
     ] = None
     learning_rate: Annotated[
         Positive, Flag("X", "The size of a step, as a share of the size of the weights, summed over the layers")
-    ] = 0.25
+    ] = 0.15
     clean_share: Annotated[
         float, Field(ge=0, le=0.9), Flag("SHARE", "Of each batch, the images that meet no threat")
     ] = 0.2

@@ -55,6 +55,7 @@ _LEFT_OUT: list[Content] = [
         "hardening": _CLEAN_START | {"normalise": True},
     },
     {  # format 2
+        "attack": {"queries": 4500, "phantom_seconds": 0.5},
         "encoder": {"normalise": True},
         **{baseline: {"normalise": False} for baseline in ("cnn", "fsr", "kemlp")},
         "hardening": {"network": "plain", "rephotograph": False, "noise_per_contrast": None},
@@ -241,6 +242,16 @@ def hardening_recipe(facts: Content, original_graph: str, test_before: Content) 
             }
         )
     return recipe | {"model": original_graph, "preprocessing": facts["preprocessing"], "threats": threats}
+
+
+def hardening_of_format_2(recipe: Content) -> Content:
+    """Return the recipe that formats 1 and 2 wrote for the same command. Their defaults were others."""
+    older = _without(recipe, {"most_clean_loss": 0.01})
+    if "most_clean_loss" in older:
+        return recipe
+    learning_rate = 0.25 if recipe["learning_rate"] == 0.15 else recipe["learning_rate"]
+    threats = [_without(threat, {"settings": {"queries": 4500}}) for threat in recipe["threats"]]
+    return older | {"steps": recipe["steps"] or 5000, "learning_rate": learning_rate, "threats": threats}
 
 
 # Results

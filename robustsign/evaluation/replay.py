@@ -12,7 +12,7 @@ from torch import Tensor
 from robustsign.attacks.batch import Batch
 from robustsign.attacks.budgets import is_within
 from robustsign.attacks.detectors.boxes import LabelledBoxes
-from robustsign.attacks.detectors.scene import Scene
+from robustsign.attacks.detectors.scene import FrameScene
 from robustsign.attacks.detectors.sign import SignInFrame
 from robustsign.attacks.pixels import to_floats
 from robustsign.attacks.sign import Crop, Sign
@@ -138,7 +138,7 @@ def _sign_of(example: Example, clean: Tensor, folder: Path, model: Model, is_box
         labelled = LabelledBoxes(clean.new_tensor(facts["boxes"]).view(-1, 4), outputs, facts["are_placed"])
         if phantom := example.get("phantom"):
             ignored = clean.new_tensor(phantom["ignored"]).view(-1, 4)
-            return Scene(model.pipeline, clean, labelled, ignored, phantom["sign_side"])
+            return FrameScene(model.pipeline, clean, labelled, ignored, phantom["sign_side"])
         return SignInFrame.of(model.pipeline, clean, labelled, example["sign"], is_box)
     regions = _picture(folder / example["region"], model)[:, 0] > 0 if "region" in example else None
     around = _picture(folder / example["surroundings"], model) if "surroundings" in example else None

@@ -1,7 +1,6 @@
 """Names a training by all that its weights depend on, and finds it among those that a run has stored."""
 
 import hashlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +41,7 @@ def facts_in(path: Path) -> dict[str, Any]:
         return {}
 
 
-def stored_training(trainings: Path, recipe: Mapping[str, Any]) -> Path | None:
+def stored_training(trainings: Path, recipe: dict[str, Any]) -> Path | None:
     """Return the folder of a finished training with this recipe."""
     for file in sorted(trainings.glob(f"*/{HARDENED}")):
         folder = file.parent
@@ -51,6 +50,6 @@ def stored_training(trainings: Path, recipe: Mapping[str, Any]) -> Path | None:
         if RECIPE_KEY in facts and test_before.is_file() and (folder / ORIGINAL).is_file():
             original = graph_digest(onnx.load(folder / ORIGINAL, format="protobuf"))
             stored = migrations.hardening_recipe(facts, original, storage.read_json(test_before, "results"))
-            if not differences(stored, recipe):
+            if not differences(stored, recipe) or not differences(stored, migrations.hardening_of_format_2(recipe)):
                 return folder
     return None

@@ -1,5 +1,6 @@
 """The failing images that verdicts, classes and cells lead to. report.js shows and filters them."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -16,7 +17,7 @@ from robustsign.results.results import MISSED, AccuracyFigure, Results
 from robustsign.results.verdicts import FAIL, Verdict
 
 # Bytes of the page: for the pictures behind failed requirements, which come first, and for all of them.
-_ROOM_FOR_VERDICTS, _ROOM_FOR_PICTURES = 4_000_000, 6_500_000
+_ROOM_FOR_VERDICTS, _ROOM_FOR_PICTURES = 4_000_000, 6_000_000
 T = TypeVar("T")
 Failing = Mapping[AccuracyFigure, Sequence[int] | None]  # by figure: some of its failing images, or None for all
 
@@ -122,7 +123,7 @@ class Failures:
                 {
                     "title": heading,
                     "model": next(iter(failing)).model,
-                    "parts": [(figures.index(figure), images) for figure, images in failing.items()],
+                    "parts": [(figures.index(figure), _mask(figure, images)) for figure, images in failing.items()],
                 }
                 for _, heading, failing in self._lists.values()
             ],
@@ -171,6 +172,14 @@ class Failures:
 def in_turns(groups: Iterable[Iterable[T]]) -> Iterator[T]:
     """Yield the first of each group, then the second of each, and so on."""
     return (item for turn in zip_longest(*groups) for item in turn if item is not None)
+
+
+def _mask(figure: AccuracyFigure, images: Sequence[int] | None) -> str | None:
+    """Pack a choice among a figure's failing images as one bit for each, in their order."""
+    if images is None:
+        return None
+    is_chosen = np.isin(np.sort(figure.images[~figure.correct]), images)
+    return b64encode(np.packbits(is_chosen, bitorder="little").tobytes()).decode()
 
 
 def _remark(example: Example) -> str:

@@ -335,7 +335,7 @@ class _Case:
         if not figure.is_of_signs:
             return "frame", "frames"
         name = self.results.class_name(self.scope.classes[0]) if len(self.scope.classes) == 1 else ""
-        noun = "sign" if not name or name.isdecimal() else f"{name.removesuffix('sign').rstrip(' _')} sign"
+        noun = "sign" if not name or name.isdecimal() else f"{name.lower().removesuffix('sign').rstrip(' _')} sign"
         return noun, f"{noun}s"
 
     def _by_false_alarms(self, figure: AccuracyFigure) -> Verdict:

@@ -12,7 +12,7 @@ from torch import Tensor
 from robustsign.attacks.approaches.trial import ApproachTrial
 from robustsign.attacks.budgets import LinfBudget, StickerBudget
 from robustsign.attacks.checks import Check
-from robustsign.attacks.detectors.scene import Scene
+from robustsign.attacks.detectors.scene import FrameScene
 from robustsign.attacks.goals import ReadAs
 from robustsign.attacks.phantoms import crafting, showing
 from robustsign.attacks.phantoms.drawings import KINDS, UNIT
@@ -49,7 +49,7 @@ class Phantom(Attack):
         return replace(super().set_up(request, severity), rule=request.settings.decision or "last")
 
     def for_sign(self, sign: Sign) -> Self:
-        assert isinstance(sign, Scene)
+        assert isinstance(sign, FrameScene)
         return replace(self, sign_side=sign.sign_side)
 
     def search(self, trial: Trial, tools: Tools) -> None:

@@ -76,7 +76,7 @@ class EveryExposure(Exhaustive):
 
     @property
     def family(self) -> enumeration.Family:
-        return enumeration.Exposure(self.severity)
+        return enumeration.Gain(self.severity)
 
     def passes(self, size: tuple[int, int]) -> int:
         return _TONES_PER_PERCENT * self.severity + 100

@@ -148,7 +148,7 @@ def test_every_format_gives_the_same_signs(tmp_path, make):
         frames, groups = np.array([frame_of[sign] for sign in signs_of(dataset)]), dataset.groups_or_singles()
         assert np.array_equal(groups[:, None] == groups, frames[:, None] == frames) and not dataset.groups_known
         *others, note = dataset.notes
-        assert "without a box were skipped (1)" in note
+        assert "without a box count only for a detector's false alarms (1)" in note
         assert ["../valid/images for val" in other for other in others] == [True] * (make is roboflow_yolo)
 
 

@@ -151,7 +151,7 @@ def test_requirements_count_approaches_and_where_cuts_them(attack, tmp_path):
         attack("--decision", rule, "--require", rules, status=1)
         cases = junit_cases(tmp_path / "run")
         assert [tag for tag, _ in cases.values()] == tags.split()
-        assert f"rule {rule}" in cases["whole"][1] and "n = 20," in cases["whole"][1]
+        assert f"rule {rule}" in cases["whole"][1] and "of 20 approaches" in cases["whole"][1]
 
 
 def test_an_attack_on_single_frames_cannot_pass_by_scattering_its_wrong_answers(attack, tmp_path):

@@ -234,7 +234,11 @@ def test_a_frame_is_run_once_for_all_its_signs_and_never_again(files, tmp_path, 
     shutil.copy(data / "f3.png", data / "f4.png")  # the data's digest does not know frames without signs
     attack(files / "v8.onnx", data, tmp_path / "run", "--only=contrast")
     assert int(figures(tmp_path / "run").false_alarms["clean"]) == 3
-    assert len(json.loads((tmp_path / "run/results.json").read_text())["false_alarms"]) == 3  # the frames shown
+    shown = json.loads((tmp_path / "run/results.json").read_text())["false_alarms"]
+    assert [alarm["photo"] for alarm in shown] == [
+        "f3.png",
+        "f4.png",
+    ]  # the third is a misread sign
 
 
 class Altered(nn.Module):
@@ -267,11 +271,14 @@ def test_a_doubtful_output_gets_an_error_and_no_figure(files, tmp_path, change, 
 
 def test_what_does_not_suit_a_detector_is_refused_or_named(files, tmp_path):
     model, data = files / "v8.onnx", files / "frames"
-    with pytest.raises(InputError, match="do not suit a detector: sticker_certified"):
+    with pytest.raises(InputError, match="do not suit a detector here: sticker_certified, as PatchCleanser"):
         robustsign.evaluate(model, data, "certify")
     with pytest.raises(InputError, match="PatchCleanser wraps classifiers"):
         robustsign.load_model(f"{model}+patchcleanser")
-    assert "untested: sticker_3d" in str(robustsign.evaluate(model, data, only="fog,sticker_3d").info["warnings"])
+    warnings = robustsign.evaluate(model, data, only="fog,sticker_certified").info["warnings"]
+    assert "untested: sticker_certified" in str(warnings)
+    with pytest.raises(InputError, match="sticker_3d needs street scenes"):
+        robustsign.evaluate(model, data, only="fog,sticker_3d")
     with pytest.raises(InputError, match="in a run of its own"):
         robustsign.evaluate([model, ColourModel()], data, image_size=SIDE, classes=NAMES)
     with pytest.raises(InputError, match="count is for detectors"):

@@ -222,7 +222,7 @@ def test_junit_cases_have_distinct_names_and_a_reason_in_the_body(passed, tmp_pa
     same = [{"name": name, "condition": "clean", "at_least": 0.999} for name in ("A", "A", "A (2)", "A")]
     cli("report", tmp_path / "run", "--require", requirements(tmp_path, *same), status=3)
     cases = junit_cases(tmp_path / "run")
-    assert len(cases) == 4 and all("spans the threshold" in body for _, body in cases.values())
+    assert len(cases) == 4 and all("may lie anywhere from 88.4% to 100%" in body for _, body in cases.values())
 
 
 @pytest.mark.parametrize("condition", ["pgd_transfer", "pgd_main"])

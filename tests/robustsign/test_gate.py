@@ -117,7 +117,8 @@ def test_a_margin_that_cannot_be_meant_is_refused(flags):
 
 
 def test_the_documented_job_passes_an_export_in_half_precision():
-    commands = [shlex.split(line) for line in re.findall(r"^    - robustsign (.*)", DOCS, re.MULTILINE)]
+    guide = (Path(__file__).parents[2] / "docs/guides/gate.md").read_text(encoding="utf-8")
+    commands = [shlex.split(line) for line in re.findall(r"^    - robustsign (.*)", guide, re.MULTILINE)]
     commands = [["d.npz" if word == "photos/" else word for word in command] for command in commands]
     Path("requirements.toml").write_text('[[requirement]]\ncondition = "contrast"\nat_least = 0.9')
     save_onnx(ColourModel(), "model.onnx", torch.zeros(1, 3, 8, 8))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 import robustsign
 from robustsign.attacks.pixels import to_floats
@@ -152,6 +153,8 @@ def test_saved_examples_of_our_models_replay(finished_run):
 
 def test_photos_without_splits_train_every_model_and_are_never_tested_on_what_they_trained_on(tmp_path):
     data, run = class_folders(tmp_path / "data", ("red", "green", "blue"), each=10), tmp_path / "run"
+    for path in data.glob("*/*.png"):  # the normalising layer sees nothing in one flat colour
+        ImageOps.expand(Image.open(path), 6, "grey").save(path)
     assert "held out" in tiny("run", "--data", data, "--only", "fog", run=run)
     table = figures(run).loc["clean"].set_index("model")
     assert sorted(table.index) == MODELS and set(table.n) == {6} and table.accuracy["cnn"] == 1

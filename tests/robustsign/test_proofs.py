@@ -9,7 +9,7 @@ import torch
 
 import robustsign
 from robustsign.attacks.batch import Batch
-from robustsign.attacks.certificates.enumeration import Exposure, Haze
+from robustsign.attacks.certificates.enumeration import Gain, Haze
 from robustsign.attacks.pixels import to_bytes, to_floats
 from tests.helpers import own_answers, random_pixels, replayed, requirements, small_cnn
 
@@ -30,7 +30,7 @@ def by_brute_force(levels, percent, is_haze):
     return found
 
 
-@pytest.mark.parametrize("family", [Exposure, Haze])
+@pytest.mark.parametrize("family", [Gain, Haze])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_tone_tries_exactly_the_pictures_that_its_budget_reaches(family, seed):
     rng = np.random.default_rng(seed)

@@ -185,8 +185,12 @@ def test_a_pass_says_so_and_the_gate_overrules_it(opened, passed, comparison, wi
     assert "Pass" in opened(passed, width).inner_text(".verdict")
     page = opened(comparison, width)
     assert "Fail" in page.inner_text(".verdict") and "Fog got worse" in page.inner_text("#changes")
-    page.locator("#changes tr", has_text="Fog").get_by_role("link").last.click()
+    in_all, by_class = page.locator("#changes tr", has_text="Fog").all()
+    in_all.get_by_role("link").last.click()
     assert listed_files(page) == failing_files(comparison, "condition == 'fog'")
+    page.keyboard.press("Escape")
+    by_class.get_by_role("link", name="stop").click()
+    assert listed_files(page) == failing_files(comparison, "condition == 'fog' and file.str.contains('stop')")
 
 
 def test_cells_and_classes_lead_to_failures_which_filter_by_class_threat_and_answer(opened, curves):
@@ -310,7 +314,7 @@ def test_a_wide_table_keeps_its_names_in_view_on_a_phone(opened, finished_run):
 
 @pytest.mark.skipif(not shutil.which("pdftotext"), reason="pdftotext is not on the PATH")
 def test_on_paper_a_heading_stays_with_its_chart_and_a_table_repeats_its_head(opened, finished_run, tmp_path):
-    opened(finished_run).pdf(path=tmp_path / "r.pdf", format="A4")
+    opened(finished_run).pdf(path=tmp_path / "r.pdf", width="210mm", height="150mm")  # so that the table breaks
     sheets = subprocess.run(["pdftotext", tmp_path / "r.pdf", "-"], capture_output=True, text=True).stdout.split("\f")
     sheets = [" ".join(sheet.split()) for sheet in sheets]
     assert ["When filter-vae+spn may say" in sheet for sheet in sheets] == ["answered wrongly" in s for s in sheets]

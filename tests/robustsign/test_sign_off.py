@@ -94,7 +94,7 @@ def weather(tmp_path):
 def test_verify_names_what_the_data_cannot_pass(weather, tmp_path):
     wanted = requirements(tmp_path, name="Rare", condition="contrast", at_least=0.99, **{"class": 1})
     printed = cli("verify", *weather, "--require", wanted, status=3)
-    assert "cannot pass 'Rare'" in printed and "368 different signs" in printed and "n = 60" in printed
+    assert "cannot pass 'Rare'" in printed and "368 different signs" in printed and "60 of 60" in printed
     assert 0.025 ** (1 / 367) < 0.99 <= 0.025 ** (1 / 368)
     assert "--require" in cli("verify", *weather, status=2)
 
@@ -108,7 +108,7 @@ def test_requirements_on_slices(weather, tmp_path, command):
     )
     cli(*command, *weather, "--require", wanted, status=1)
     cases = junit_cases(tmp_path / "run")
-    assert cases["rain"][0] == "failure" and "66.7% (" in cases["rain"][1] and "n = 30" in cases["rain"][1]
+    assert cases["rain"][0] == "failure" and "20 of 30 signs (66.7%)" in cases["rain"][1]
     assert cases["dry"][0] == "system-out"
     cli("report", tmp_path / "run", status=1)
     assert junit_cases(tmp_path / "run") == cases
@@ -122,7 +122,7 @@ def test_attack_adds_the_images_and_severities_that_requirements_name(weather, t
     )
     cli("attack", *weather, "--only", "contrast", "--limit", 15, "--require", wanted)
     assert figures(tmp_path / "run").loc["contrast", ["severity", "n"]].values.tolist() == [[5, 15], [2, 15]]
-    assert all("n = 15" in body for _, body in junit_cases(tmp_path / "run").values())
+    assert all("of 15 signs" in body for _, body in junit_cases(tmp_path / "run").values())
 
 
 def test_severity_and_class_narrow_a_run_but_no_requirement(weather, tmp_path):

@@ -80,7 +80,7 @@ def test_phantoms_per_minute_in_requirements_and_the_gate(folder, model, tmp_pat
     lines = [{"condition": "clean", "count": "phantoms", "at_most": limit} for limit in (2, 50, 400)]
     results = robustsign.verify(model, folder, requirements(tmp_path, *lines))
     assert [verdict.outcome for verdict in results.verdicts()] == ["fail", "inconclusive", "pass"]
-    assert "45 per minute" in results.verdicts()[0].explanation
+    assert "45 per minute" in results.verdicts()[0].tally
     aspects = aspects_of(pair_figures(results, results).pairs[0], results)
     assert [one.found for one in aspects if one.name == "accepted phantoms"] == ["from 3 to 3 in 2 stretches"]
     sampled = robustsign.verify(model, folder, requirements(tmp_path, lines[2]), limit=2)

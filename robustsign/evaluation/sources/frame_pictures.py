@@ -13,7 +13,7 @@ from robustsign.attacks.batch import Batch
 from robustsign.attacks.condition import Condition
 from robustsign.attacks.detectors.boxes import LEAST_OVERLAP, Detections, LabelledBoxes, whole_pixels
 from robustsign.attacks.detectors.detector import Size, rescaled, resized
-from robustsign.attacks.detectors.scene import Scene
+from robustsign.attacks.detectors.scene import FrameScene
 from robustsign.attacks.detectors.sign import SignInFrame
 from robustsign.attacks.legibility import is_legible_in_frame
 from robustsign.attacks.photos import Box, SignPhoto
@@ -54,11 +54,11 @@ class Frame:
     def image(self, device: torch.device) -> Tensor:
         return to_floats(self.pixels[None], device)
 
-    def scene(self, reader: Reader, unit: int, seed: int) -> Scene:
+    def scene(self, reader: Reader, unit: int, seed: int) -> FrameScene:
         image = self.image(reader.model.device)
         ignored = image.new_tensor(self.ignored[:, :4])
         detector = reader.model.as_detector().pipeline
-        return Scene(detector, image, self.labelled(reader), ignored, self.sign_side, unit, seed)
+        return FrameScene(detector, image, self.labelled(reader), ignored, self.sign_side, unit, seed)
 
     def under(self, corruption: Corruption, seed: int, image: Tensor) -> tuple[Tensor, Tensor]:
         """Return an image of this frame as the corruption leaves it, and its boxes: the signs', then the ignored."""

@@ -33,13 +33,13 @@ const labelName = row => (row < 0 ? "no sign" : data.classes[row]);
 const mostTelling = (a, b) => !!a.remark - !!b.remark || b.pictures.length - a.pictures.length || a.order - b.order;
 
 function failuresOf(list) {
-  return list.parts.flatMap(([number, only]) => {
+  return list.parts.flatMap(([number, mask]) => {
     const figure = data.figures[number];
-    const wanted = only && new Set(only);
+    const bits = mask === null ? null : atob(mask); // one for each of the figure's failures: whether the list has it
     let image = 0;
     return figure.steps.flatMap((step, row) => {
       image += step;
-      if (wanted && !wanted.has(image)) return [];
+      if (bits !== null && !((bits.charCodeAt(row >> 3) >> (row & 7)) & 1)) return [];
       const [file, label] = data.images[image];
       const [threat, pictures, remark, boxes] = data.examples[figure.examples[image]] ?? [];
       const example = pictures && { threat, pictures, remark, boxes, order: figure.examples[image] };

@@ -238,7 +238,7 @@ def hardening_recipe(facts: Content, original_graph: str, test_before: Content) 
                 "name": name,
                 "severity": int(severity or 0),
                 "content": about["content"],
-                "settings": {key: settings[key] for key in about["settings"]},
+                "settings": {key: settings[key] for key in about["settings"] if key != "queries"},
             }
         )
     return recipe | {"model": original_graph, "preprocessing": facts["preprocessing"], "threats": threats}

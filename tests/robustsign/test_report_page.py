@@ -314,7 +314,7 @@ def test_a_wide_table_keeps_its_names_in_view_on_a_phone(opened, finished_run):
 
 @pytest.mark.skipif(not shutil.which("pdftotext"), reason="pdftotext is not on the PATH")
 def test_on_paper_a_heading_stays_with_its_chart_and_a_table_repeats_its_head(opened, finished_run, tmp_path):
-    opened(finished_run).pdf(path=tmp_path / "r.pdf", width="210mm", height="150mm")  # so that the table breaks
+    opened(finished_run).pdf(path=tmp_path / "r.pdf", format="A4", scale=1.5)  # so that the table breaks
     sheets = subprocess.run(["pdftotext", tmp_path / "r.pdf", "-"], capture_output=True, text=True).stdout.split("\f")
     sheets = [" ".join(sheet.split()) for sheet in sheets]
     assert ["When filter-vae+spn may say" in sheet for sheet in sheets] == ["answered wrongly" in s for s in sheets]

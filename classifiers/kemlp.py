@@ -78,6 +78,7 @@ class AuxiliarySensors(nn.Module):
     """
 
     sobel: Tensor
+    blur: Tensor
     middle: Tensor
     on_border: Tensor
     costs: Tensor
@@ -101,6 +102,9 @@ class AuxiliarySensors(nn.Module):
         offsets = torch.linspace(-1, 1, WORKING_SIZE)
         costs = [(1, _ERROR_COST) if rule.kind == "preventative" else (_ERROR_COST, 1) for rule in rules]
         self.register_buffer("sobel", torch.stack([slope, slope.T])[:, None].repeat(1, 3, 1, 1))
+        # The mean of 5×5 pixels, as a matrix, which is many times faster than pooling one channel.
+        places = torch.arange(WORKING_SIZE)
+        self.register_buffer("blur", ((places[:, None] - places).abs() <= 2) / 5, persistent=False)
         self.register_buffer("middle", (offsets[:, None].hypot(offsets) < 0.55).float())
         self.register_buffer("on_border", torch.tensor([rule.view == "border" for rule in rules]))
         self.register_buffer("costs", torch.tensor(costs).float().T.contiguous())  # of a false alarm, of a miss
@@ -117,7 +121,7 @@ class AuxiliarySensors(nn.Module):
         slopes = functional.conv2d(small, self.sobel, padding=1).abs()
         strength = slopes[:, :1] + slopes[:, 1:]
         # An edge is a slope above its neighbourhood's, so that dim photos have edges too.
-        edges = step(32 * (strength - functional.avg_pool2d(strength, 5, 1, 2) - 0.02))
+        edges = step(32 * (strength - self.blur @ strength @ self.blur - 0.02))
         if self.segmenter is None:
             border = edges * (1 - self.middle)
             content = edges * self.middle

@@ -1,16 +1,18 @@
 """Scores an image under many placements of a patch, by the fastest route that is exact."""
 
+from functools import partial
 from math import ceil
 
 import torch
 from torch import Tensor
 
-from robustsign.attacks.stickers.boxes import paste, size_of
+from robustsign.attacks.stickers.boxes import images_per_pass, paste, size_of
 from robustsign.attacks.stickers.windows import WindowedModel
 from robustsign.attacks.target import Scorer, Target, split_stages
 
 LATTICE = 4  # px between the positions that are tried together
 _PIXELS_PER_CHUNK = 2**22
+_FEW_IMAGES = 5
 TOLERANCE = 1e-3  # of the largest score: how far rounding may move a score between routes
 
 
@@ -52,10 +54,12 @@ class Scanner:
     def _run(self, traceable: Scorer, original: Scorer, image: Tensor, patch: Tensor, corners: Tensor) -> Tensor:
         length = chunk_length(size_of(image), patch.shape[1])
         if (traceable, length) not in self._windowed:
-            self._windowed[traceable, length] = _checked_trace(traceable, original, image, patch, length)
+            # Tracing a whole chunk takes much memory, so a few images first show whether that is worth it.
+            trace = partial(_checked_trace, traceable, original, image, patch)
+            self._windowed[traceable, length] = trace(length) if trace(_FEW_IMAGES) else None
         windowed = self._windowed[traceable, length]
         if windowed is None:
-            return original(_pasted(image, patch, corners))
+            return torch.cat([original(_pasted(image, patch, part)) for part in corners.split(images_per_pass(image))])
         filled_up = torch.cat([corners, corners[:1].expand(length - len(corners), -1)])
         return windowed(image, patch.to(image, non_blocking=True), filled_up)[: len(corners)]
 
@@ -67,7 +71,7 @@ def _pasted(image: Tensor, patch: Tensor, corners: Tensor) -> Tensor:
 def _checked_trace(
     traceable: Scorer, original: Scorer, image: Tensor, patch: Tensor, length: int
 ) -> WindowedModel | None:
-    """Trace the model. Return None if that fails, or if the trace scores otherwise than the original."""
+    """Trace the model. Return None if that fails, saves nothing, or scores otherwise than the original."""
     room = torch.tensor(image.shape[1:]) - torch.tensor(patch.shape[1:])
     corners = (torch.rand(length, 2, generator=torch.Generator().manual_seed(0)) * (room + 1)).long()
     images = _pasted(image, patch, corners)
@@ -76,6 +80,8 @@ def _checked_trace(
         windowed = WindowedModel(traceable, 1 - images)
         found = windowed(image, patch.to(image), corners)
     except Exception:  # any code may run in a user's model, and full passes are always right
+        return None
+    if not windowed.saves_work:
         return None
     expected = original(images)
     return windowed if (found - expected).abs().max() <= TOLERANCE / 10 * expected.abs().max() else None

@@ -78,6 +78,11 @@ class WindowedModel(fx.Interpreter):
         values = patch.expand(len(corners), -1, -1, -1).contiguous(memory_format=torch.channels_last)
         return _each_window(Window.whole, self.run(Window(image[None], values, boxes)))
 
+    @property
+    def saves_work(self) -> bool:
+        """Whether a convolution ran on windows in the last call. A layer that reads the whole image ends them."""
+        return any(node.target is aten.convolution.default for node in self._clean)
+
     def run_node(self, node: fx.Node) -> Any:
         inputs = [self.env[source] for source in node.all_input_nodes]
         windows = [value for value in inputs if isinstance(value, Window)]

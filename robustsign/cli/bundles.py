@@ -36,7 +36,8 @@ def replay_bundle(context: Context, file: Path, sources: Sequence[str]) -> int:
             return _concluded([*differences, f"Its results cannot be read ({cause})."])
         differences += checked.differences
         verdict = f", and the verdict is {overall(checked.verdicts).upper()}" if checked.verdicts else ""
-        say(f"Derived {len(checked.results.figures)} figures and {len(checked.verdicts)} verdicts again{verdict}.")
+        figures, verdicts = counted(len(checked.results.figures), "figure"), counted(len(checked.verdicts), "verdict")
+        say(f"Derived {figures} and {verdicts} again{verdict}.")
         if checked.other_release:
             say(f"Release {checked.other_release} wrote it, so the reports' words were checked by their hashes alone.")
         if sources and not differences:

@@ -184,7 +184,7 @@ def _mask(figure: AccuracyFigure, images: Sequence[int] | None) -> str | None:
 
 def _remark(example: Example) -> str:
     if example.get("hides_difference"):
-        return "The sticker hides what tells these two apart"
+        return "The attack covers what tells these two apart"
     return "" if example.get("legible", True) else "Probably illegible"
 
 

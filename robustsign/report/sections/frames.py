@@ -65,10 +65,16 @@ def _failure(report: Report, example: Example, figure: AccuracyFigure) -> Failin
     else:
         focus = example["frame"]["boxes"][example["sign"]]
         fault = "missed" if example["predicted"] == MISSED else f"read as {answer}"
+        if fault == "missed" and any(_is_centred_in(found["box"], focus) for found in example["frame"]["found"]):
+            fault = "missed, as the orange box does not fit it"
         failure = f"{results.class_name(example['label'])} {fault}"
     note = _note(report, figure) + ("; also when clean" if example["condition"] != figure.condition else "")
     views, aspect = _views(report, example["file"], example["frame"], focus, figure.model)
     return FailingFrame(views, aspect, failure, note, results.images.file[example["image"]])
+
+
+def _is_centred_in(box: Sequence[float], other: Sequence[float]) -> bool:
+    return all(other[axis] < (box[axis] + box[axis + 2]) / 2 < other[axis + 2] for axis in (0, 1))
 
 
 def _imagined(report: Report, alarm: FalseAlarm, figure: AccuracyFigure, is_first: bool) -> FailingFrame:

@@ -12,6 +12,7 @@ from robustsign.core.errors import InputError, first_line, some
 from robustsign.core.run import Run
 from robustsign.report.bundle import unpack
 from robustsign.report.bundle_check import check
+from robustsign.report.wording import counted
 from robustsign.results.results import Results
 from robustsign.results.verdicts import overall
 

@@ -218,6 +218,8 @@ def _with_revisions(record: Content) -> Content:
 
 # Trainings of `harden`
 
+_HARDEN_DEFAULTS_THEN_AND_NOW = {"steps": (5000, None), "learning_rate": (0.25, 0.15), "recrop_share": (0.2, 0.8)}
+
 
 def hardening_recipe(facts: Content, original_graph: str, test_before: Content) -> Content:
     """Return the recipe of a hardened file in today's format, given what the file says of itself.
@@ -249,9 +251,9 @@ def hardening_of_format_2(recipe: Content) -> Content:
     older = _without(recipe, {"most_clean_loss": 0.01})
     if "most_clean_loss" in older:
         return recipe
-    learning_rate = 0.25 if recipe["learning_rate"] == 0.15 else recipe["learning_rate"]
+    defaults = {key: then for key, (then, now) in _HARDEN_DEFAULTS_THEN_AND_NOW.items() if recipe[key] == now}
     threats = [_without(threat, {"settings": {"queries": 4500}}) for threat in recipe["threats"]]
-    return older | {"steps": recipe["steps"] or 5000, "learning_rate": learning_rate, "threats": threats}
+    return older | defaults | {"threats": threats}
 
 
 # Results

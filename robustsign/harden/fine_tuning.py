@@ -20,8 +20,7 @@ from robustsign.harden.tunable_onnx import TunableOnnx
 from robustsign.models.model import Model
 from robustsign.training.loop import Objective, Review
 from robustsign.training.muon import Muon
-from robustsign.training.perturbations import recropped
-from robustsign.training.photo_views import rephotographed
+from robustsign.training.photo_views import in_other_light, rephotographed
 
 _CLEAN_IMAGES = 2048  # of the validation split, in a review
 _DISTURBED_IMAGES = 512
@@ -105,10 +104,10 @@ class FineTuning(Objective):
         views = []
         labels = []
         for disturbance in self.disturbances.values():
-            batch = self._drawn(each, recrop=disturbance.follows_recrop)
+            batch = self._partly_varied(self._drawn(each), disturbance)
             views.append(self._disturbed(disturbance, batch))
             labels.append(batch.labels)
-        clean = self._drawn(max(1, size - each * kinds), recrop=False)
+        clean = self._drawn(max(1, size - each * kinds))
         varied = rephotographed(clean.images)
         of_views, of_varied = self.logits(torch.cat([*views, varied])).split([each * kinds, len(varied)])
         under_threats = _bounded(functional.cross_entropy(of_views, torch.cat(labels), reduction="none"))
@@ -168,10 +167,14 @@ class FineTuning(Objective):
         ]
         return Muon(groups, learning_rate)
 
-    def _drawn(self, count: int, recrop: bool) -> Batch:
-        batch = self.examples.batch(torch.randint(len(self.examples), (count,)))
-        chosen = torch.rand(count, 1, 1, 1, device=batch.images.device) < self.settings.recrop_share
-        return replace(batch, images=recropped(batch.images).where(chosen, batch.images)) if recrop else batch
+    def _drawn(self, count: int) -> Batch:
+        return self.examples.batch(torch.randint(len(self.examples), (count,)))
+
+    def _partly_varied(self, batch: Batch, disturbance: Disturbance) -> Batch:
+        """Vary some photos before they meet the threat, as the model would else learn a few thousand by heart."""
+        varied = (rephotographed if disturbance.follows_recrop else in_other_light)(batch.images)
+        chosen = torch.rand(len(varied), 1, 1, 1, device=varied.device) < self.settings.recrop_share
+        return replace(batch, images=varied.where(chosen, batch.images))
 
     def _disturbed(self, disturbance: Disturbance, batch: Batch) -> Tensor:
         shown = replace(batch, regions=None) if disturbance.follows_recrop else batch

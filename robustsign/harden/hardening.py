@@ -40,7 +40,7 @@ from robustsign.threats.threat import BaseThreat
 from robustsign.training.loop import train
 
 log = logging.getLogger(__name__)
-_FEWEST_AND_MOST_STEPS = (2000, 8000)
+_FEWEST_AND_MOST_STEPS = (2000, 10_000)
 _OPERATIONS = 10**11  # of one image's forward passes, over all the steps
 _MOST_REVIEWS = 8
 _FEWEST_STEPS_BETWEEN_REVIEWS = 100

@@ -9,8 +9,12 @@ _BEYOND_THE_SIGN = 0.95  # from the centre, where a side is 2
 
 
 def rephotographed(images: Tensor) -> Tensor:
-    varied = _reframed(_before_other_background(_exposed_longer(_relit(images))).clamp(0, 1))
-    return varied.clamp(0, 1).contiguous(memory_format=torch.channels_last)
+    return _reframed(in_other_light(images)).clamp(0, 1).contiguous(memory_format=torch.channels_last)
+
+
+def in_other_light(images: Tensor) -> Tensor:
+    """Vary the photos, but leave each sign in its place."""
+    return _before_other_background(_exposed_longer(_relit(images))).clamp(0, 1)
 
 
 def contrast_of(images: Tensor) -> Tensor:

@@ -25,7 +25,8 @@ def _background(size: tuple[int, int], rng: np.random.Generator) -> Image.Image:
     return Image.fromarray(patches.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
 
 
-def write_photos(folder: Path, each: int, rng: np.random.Generator) -> None:
+def write_photos(folder: Path, each: int, rng: np.random.Generator, also_by_night: str | None = None) -> None:
+    """Write a folder for each class. Half the photos of the class `also_by_night` are dark."""
     for name in CLASSES:
         (folder / name).mkdir(parents=True)
         artwork = _artwork(name)
@@ -34,7 +35,8 @@ def write_photos(folder: Path, each: int, rng: np.random.Generator) -> None:
             sign = artwork.resize((side, side)).rotate(rng.uniform(-10, 10), Image.Resampling.BILINEAR)
             photo = _background((_PHOTO_SIDE, _PHOTO_SIDE), rng)
             photo.paste(sign, tuple(rng.integers(0, _PHOTO_SIDE - side + 1, 2).tolist()), sign)
-            lit = np.asarray(photo) * rng.uniform(0.7, 1)
+            is_night = name == also_by_night and number % 2
+            lit = np.asarray(photo) * (rng.uniform(0.05, 0.4) if is_night else rng.uniform(0.7, 1))
             Image.fromarray(lit.astype(np.uint8)).save(folder / name / f"{number:03}.png")
 
 

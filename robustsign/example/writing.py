@@ -22,8 +22,9 @@ def write_example(folder: Path) -> None:
     with storage.atomically(folder) as staging:
         shutil.copytree(_ASSETS, staging, ignore=shutil.ignore_patterns("__pycache__"))
         rng = np.random.default_rng(0)
-        for split, each in (("train", 60), ("test", 100)):
-            photos.write_photos(staging / "photos" / split, each, rng)
+        # A flaw that datasets really have: one class alone was seen by night, so the model takes the dark for it.
+        photos.write_photos(staging / "photos/train", 60, rng, also_by_night="one_way")
+        photos.write_photos(staging / "photos/test", 100, rng)
         photos.write_drive(staging / "drive", rng)
         classifier = models.trained_classifier(staging / "photos")
         models.write_onnx(classifier, 32, photos.CLASSES, staging / "supplier.onnx")

@@ -1,6 +1,5 @@
 """Scores an image under many placements of a patch, by the fastest route that is exact."""
 
-from functools import partial
 from math import ceil
 
 import torch
@@ -54,9 +53,7 @@ class Scanner:
     def _run(self, traceable: Scorer, original: Scorer, image: Tensor, patch: Tensor, corners: Tensor) -> Tensor:
         length = chunk_length(size_of(image), patch.shape[1])
         if (traceable, length) not in self._windowed:
-            # Tracing a whole chunk takes much memory, so a few images first show whether that is worth it.
-            trace = partial(_checked_trace, traceable, original, image, patch)
-            self._windowed[traceable, length] = trace(length) if trace(_FEW_IMAGES) else None
+            self._windowed[traceable, length] = _checked_trace(traceable, original, image, patch, length)
         windowed = self._windowed[traceable, length]
         if windowed is None:
             return torch.cat([original(_pasted(image, patch, part)) for part in corners.split(images_per_pass(image))])
@@ -75,13 +72,16 @@ def _checked_trace(
     room = torch.tensor(image.shape[1:]) - torch.tensor(patch.shape[1:])
     corners = (torch.rand(length, 2, generator=torch.Generator().manual_seed(0)) * (room + 1)).long()
     images = _pasted(image, patch, corners)
-    try:
-        # Traced on other pixels than it is checked on, to expose values that the trace took for constants.
-        windowed = WindowedModel(traceable, 1 - images)
-        found = windowed(image, patch.to(image), corners)
-    except Exception:  # any code may run in a user's model, and full passes are always right
-        return None
-    if not windowed.saves_work:
-        return None
+    patch = patch.to(image)
+    # Tracing a whole chunk takes much memory, so a few images first show whether that is worth it.
+    for count in (_FEW_IMAGES, length):
+        try:
+            # Traced on other pixels than it is checked on, to expose values that the trace took for constants.
+            windowed = WindowedModel(traceable, 1 - images[:count])
+            found = windowed(image, patch, corners[:count])
+        except Exception:  # any code may run in a user's model, and full passes are always right
+            return None
+        if not windowed.saves_work:
+            return None
     expected = original(images)
     return windowed if (found - expected).abs().max() <= TOLERANCE / 10 * expected.abs().max() else None

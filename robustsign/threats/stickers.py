@@ -42,7 +42,7 @@ from robustsign.threats.threat import (
     Tools,
     with_curve,
 )
-from robustsign.training.perturbations import with_masks, with_sticker
+from robustsign.training.perturbations import with_searched_masks, with_sticker
 
 _CURVE_SIDES = (1, 3, 5, 7, 9)
 _LEAST_AREA = 1 / 256  # of the image. The default sticker covers six times as much
@@ -279,7 +279,7 @@ class StickerCertificate(AboutStickers, Certificate):
         return with_patch_cleanser(model, settings.sticker_side(model.size))
 
     def training_views(self, model: Scorer, batch: Batch) -> Tensor:
-        return with_masks(model, batch.images, batch.labels, self.severity)
+        return with_searched_masks(model, batch.images, batch.labels, self.severity)
 
     def prove(self, trial: Trial) -> list[bool]:
         wrapper = trial.target.judge

@@ -9,6 +9,10 @@ from torch.nn import functional
 from robustsign.attacks.certificates.patch_cleanser import MASK_GREY, MASKS_PER_SIDE, mask_spans
 from robustsign.attacks.target import Scorer
 
+_FRESH_PAIRS = 4  # of masks, from the worst of which the search starts
+_MOVES = 8
+_CHANCE_TO_MOVE = 0.25  # for each mask along each axis
+
 
 def recropped(images: Tensor) -> Tensor:
     """Turn, zoom and shift each image a little, as between two crops of one sign by a detector."""
@@ -57,16 +61,43 @@ def with_sticker(model: Scorer, images: Tensor, labels: Tensor, steps: int, cand
     return _climb(model, images.masked_fill(mask, 0.5), labels, low, high, steps, max(0.05, 0.75 / steps))
 
 
-def with_masks(
-    model: Scorer, images: Tensor, labels: Tensor, sticker: int, per_side: int = MASKS_PER_SIDE, candidates: int = 6
-) -> Tensor:
+def with_masks(model: Scorer, images: Tensor, labels: Tensor, sticker: int, per_side: int, candidates: int) -> Tensor:
     """Apply the most harmful of a few random pairs of PatchCleanser's masks."""
-    # The mean of two draws favours the middle, where the sign is.
-    places = torch.rand(2, 2, len(images), candidates, 2, device=images.device).mean(0)
+    masks = _mask_pairs(images, _mask_places(images, candidates), sticker, per_side)
+    return images.masked_fill(_most_harmful(model, images, labels, masks, MASK_GREY), MASK_GREY)
+
+
+@torch.no_grad()
+def with_searched_masks(model: Scorer, images: Tensor, labels: Tensor, sticker: int) -> Tensor:
+    """Apply a pair of masks, moved for as long as that does more harm. A certificate must stand the very worst pair."""
+
+    def masked(places: Tensor) -> Tensor:
+        return images.masked_fill(_mask_pairs(images, places, sticker, MASKS_PER_SIDE)[:, 0], MASK_GREY)
+
+    worst = _mask_places(images, 1)
+    highest_loss = images.new_full((len(images),), -torch.inf)
+    for turn in range(_FRESH_PAIRS + _MOVES):
+        places = _mask_places(images, 1)
+        if turn >= _FRESH_PAIRS:
+            lots = torch.rand_like(places)
+            moves = (lots < _CHANCE_TO_MOVE) | (lots == lots.amin((0, 3), keepdim=True))  # at least one
+            places = places.where(moves, worst)
+        loss = functional.cross_entropy(model(masked(places)), labels, reduction="none")
+        worst = places.where((loss > highest_loss)[:, None, None], worst)
+        highest_loss = loss.maximum(highest_loss)
+    return masked(worst)
+
+
+def _mask_places(images: Tensor, candidates: int) -> Tensor:
+    """Draw places from 0 to 1, as 2 axes×N×candidates×2 masks. They favour the middle, where the sign is."""
+    return torch.rand(2, 2, len(images), candidates, 2, device=images.device).mean(0)
+
+
+def _mask_pairs(images: Tensor, places: Tensor, sticker: int, per_side: int) -> Tensor:
+    """Return the pixels that the pairs of masks at these places cover, as N×candidates×1×H×W."""
     spans = [mask_spans(length, sticker, per_side).to(images.device, non_blocking=True) for length in images.shape[2:]]
     rows, columns = (along[(place * len(along)).long()] for along, place in zip(spans, places, strict=True))
-    masks = (rows[..., None] & columns[..., None, :]).any(2, keepdim=True)
-    return images.masked_fill(_most_harmful(model, images, labels, masks, MASK_GREY), MASK_GREY)
+    return (rows[..., None] & columns[..., None, :]).any(2, keepdim=True)
 
 
 @torch.no_grad()

@@ -13,6 +13,7 @@ from torch import nn
 
 import robustsign
 from robustsign.attacks.batch import Batch
+from robustsign.attacks.certificates.patch_cleanser import PatchCleanser
 from robustsign.attacks.pixels import to_floats, to_levels
 from robustsign.config.attack import AttackSettings
 from robustsign.harden import fine_tuning
@@ -20,7 +21,7 @@ from robustsign.harden.keeping import Keeper, Marks
 from robustsign.threats.registry import built_in
 from robustsign.threats.request import Request
 from robustsign.training import loop
-from robustsign.training.perturbations import with_l2_noise
+from robustsign.training.perturbations import with_l2_noise, with_searched_masks
 from tests.helpers import cli, figures, random_pixels, save_onnx, small_cnn
 
 SIDE = 12
@@ -228,6 +229,20 @@ def test_training_views_keep_to_the_budget_and_do_harm(name):
     views = threat.training_views(network, batch)
     assert threat.allows(to_levels(views) - to_levels(images), batch.regions).all()
     assert nn.functional.cross_entropy(network(views), labels) > nn.functional.cross_entropy(network(images), labels)
+
+
+def test_searched_masks_are_a_pair_of_the_certificate_and_harm_more_than_most():
+    network, images = small_cnn(), to_floats(random_pixels(32))
+    labels, wrapper = network(images).argmax(1), PatchCleanser(network, 3, (SIDE, SIDE), 2)
+    torch.manual_seed(0)
+    views = with_searched_masks(network, images, labels, 2)
+    shares_beaten = []
+    for image, view, label in zip(images, views, labels, strict=True):
+        every = image.masked_fill(wrapper.masks[wrapper.pairs].any(1, True), 128 / 255)
+        losses = nn.functional.cross_entropy(network(every), label.expand(len(every)), reduction="none")
+        (found, *_) = (every == view).flatten(1).all(1).nonzero()
+        shares_beaten.append((losses <= losses[found]).float().mean())
+    assert torch.stack(shares_beaten).mean() > 0.85  # one random pair beats half
 
 
 def test_l2_noise_reaches_a_linear_models_worst_case():

@@ -1,5 +1,6 @@
 """The threats that a frame has a form of its own for, and the windows on which attacks search."""
 
+import gc
 from dataclasses import replace
 
 import numpy as np
@@ -145,3 +146,15 @@ def test_a_window_that_misleads_gives_way_to_the_whole_frame(tmp_path):
     trial.run(search)
     assert len(targets) == 2 and targets[0] is not targets[1]
     assert trial.stands(0) and "only_window_fooled" not in trial.details(0)
+
+
+def test_attacked_frames_are_let_go_without_waiting_for_the_garbage_collector(tmp_path):
+    data = save_frames(tmp_path / "data", [[(0, 0, 130, 0)], [(4, 1, 130, 1)], [(1, 2, 130, 2)]])
+    gc.collect()
+    gc.disable()
+    try:
+        robustsign.evaluate(Blob(), data, only="sticker", **OPTIONS)
+        kept = [one for one in gc.get_objects() if type(one) is SignInFrame]
+    finally:
+        gc.enable()
+    assert not kept

@@ -1,5 +1,6 @@
 """An evaluation is cut into independent shards. Each carries all that it needs but the models, so it runs anywhere."""
 
+import gc
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -58,6 +59,7 @@ class Worker:
         for shard in shards:
             yield from self._work(shard)
             self.scanner.forget_images()
+            gc.collect(1)  # a sign and its target refer to each other, so their frame would stay in memory for long
 
     def _work(self, shard: Shard) -> Iterator[Finished]:
         known = dict(shard.known)

@@ -69,7 +69,7 @@ def with_masks(model: Scorer, images: Tensor, labels: Tensor, sticker: int, per_
 
 @torch.no_grad()
 def with_searched_masks(model: Scorer, images: Tensor, labels: Tensor, sticker: int) -> Tensor:
-    """Apply a pair of masks, moved for as long as that does more harm. A certificate must stand the very worst pair."""
+    """Apply the pair of masks that a short hill climb finds, as a certificate must stand the very worst pair."""
 
     def masked(places: Tensor) -> Tensor:
         return images.masked_fill(_mask_pairs(images, places, sticker, MASKS_PER_SIDE)[:, 0], MASK_GREY)

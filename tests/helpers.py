@@ -99,8 +99,10 @@ def colour_pixels(labels, size=(16, 16), seed=0):
 
 
 def save_photo(path, label=0, size=(16, 16)):
+    """Its noise follows from its path within the test's folder, whose own name changes from run to run."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(colour_pixels([label], size, seed=list(str(path).encode()))[0]).save(path)
+    name = re.sub(r".*/pytest-\d+/(popen-gw\d+/)?[^/]+/", "", path.as_posix())
+    Image.fromarray(colour_pixels([label], size, seed=list(name.encode()))[0]).save(path)
     return path
 
 

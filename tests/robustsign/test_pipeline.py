@@ -153,13 +153,13 @@ def test_saved_examples_of_our_models_replay(finished_run):
 
 def test_photos_without_splits_train_every_model_and_are_never_tested_on_what_they_trained_on(tmp_path):
     data, run = class_folders(tmp_path / "data", ("red", "green", "blue"), each=10), tmp_path / "run"
-    for path in data.glob("*/*.png"):  # the normalising layer sees nothing in one flat colour
+    save_photo(tmp_path / "more/blue/0.png", 2)
+    for path in list(tmp_path.rglob("*.png")):  # the normalising layer sees nothing in one flat colour
         ImageOps.expand(Image.open(path), 6, "grey").save(path)
     assert "held out" in tiny("run", "--data", data, "--only", "fog", run=run)
     table = figures(run).loc["clean"].set_index("model")
     assert sorted(table.index) == MODELS and set(table.n) == {6} and table.accuracy["cnn"] == 1
     assert "needs data with factor labels" in tiny("train-encoder", "--method", "filter-vae-indexed", run=run, status=2)
-    save_photo(tmp_path / "more/blue/0.png", 2)
     tiny("attack", "--data", tmp_path / "more", "--model", "cnn", "--only", "clean", run=run)
     assert figures(run).correct.clean == 1
 

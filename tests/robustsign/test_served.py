@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -67,10 +68,16 @@ def test_it_gives_the_outcomes_of_its_file_within_the_queries_that_were_announce
 
 @pytest.mark.parametrize("status", [429, 503])
 def test_a_busy_server_is_asked_again(data, of_file, tmp_path, status):
+    def refuses_twice(number, scores):
+        """By what is asked and not by its turn, which depends on the requests in flight."""
+        asked[scores.tobytes()] += 1
+        return status if asked[scores.tobytes()] <= 2 else None
+
+    asked = Counter()
     with served() as server:
-        server.fault = lambda number, scores: status if number % 3 == 0 else None
+        server.fault = refuses_twice
         attack(server, data, tmp_path)
-    assert answers(tmp_path) == of_file
+    assert min(asked.values()) >= 3 and answers(tmp_path) == of_file
 
 
 def hang_up(scores):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.nn import functional
 
 import robustsign
@@ -65,7 +66,13 @@ def test_geometry_breaks_only_a_detector_that_depends_on_where_a_sign_is(tmp_pat
 
 @pytest.mark.parametrize("surrogate", ["a classifier", "none"])
 def test_noise_carries_over_to_a_detector_from_a_model_of_crops(tmp_path, surrogate):
-    data = save_frames(tmp_path / "data", [[(0, colour, faint, colour)] for colour in range(3) for faint in (70, 84)])
+    squares = [(0, colour, contrast, colour) for colour in range(3) for contrast in (60, 84) for _ in range(3)]
+    data = save_frames(tmp_path / "data", [[square] for square in squares])
+    # Each square comes in three shades, or a stand-in could learn its brightness in place of its contrast.
+    for number in range(len(squares)):
+        pixels = np.array(Image.open(data / f"f{number}.png"))
+        pixels[48:72, 16:40] -= 40 * (number % 3)
+        Image.fromarray(pixels).save(data / f"f{number}.png")
     options = {"surrogate": save_onnx(ColourModel(), tmp_path / "m.onnx", torch.zeros(1, 3, 8, 8))}
     model = robustsign.load_model(Squares(), **OPTIONS)
     results = robustsign.evaluate(
@@ -77,7 +84,7 @@ def test_noise_carries_over_to_a_detector_from_a_model_of_crops(tmp_path, surrog
         **({} if surrogate == "none" else options | {"classes": NAMES}),
     )
     clean, transferred = (results.headline()[name][results.models[0]] for name in ("clean", "pgd_transfer"))
-    assert transferred.correct.sum() < clean.correct.sum() == 3
+    assert transferred.correct.sum() < clean.correct.sum() == 9
 
 
 def test_a_sticker_in_3d_is_searched_and_judged_on_a_detector(tmp_path):

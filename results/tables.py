@@ -157,12 +157,10 @@ def harden() -> str:
     for folder in HARDENED:
         end = "-wrapped" if "patchcleanser" in folder else ""
         before, after = (figures(f"harden/{folder}", f"{when}{end}.csv") for when in ("before", "after"))
-        clean = [
-            figures(f"harden/{folder}", f"{when}.csv").xs("clean", level=1).iloc[0] for when in ("before", "after")
-        ]
+        clean = [table.xs("clean", level=1).iloc[0] for table in (before, after)]
         for (model, condition), new in zip(before.index, (row for _, row in after.iterrows()), strict=True):
             if condition != "clean":
-                name = f"{model.partition('+')[0]}, `{condition}`"
+                name = f"{model}, `{condition}`"
                 rows.append([name, cell(before.loc[model, condition]), cell(new), *map(cell, clean)])
     return markdown(["Accuracy in %", "Before", "After", "Clean, before", "Clean, after"], rows)
 

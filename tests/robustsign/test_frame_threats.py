@@ -84,7 +84,7 @@ def test_noise_carries_over_to_a_detector_from_a_model_of_crops(tmp_path, surrog
         **({} if surrogate == "none" else options | {"classes": NAMES}),
     )
     clean, transferred = (results.headline()[name][results.models[0]] for name in ("clean", "pgd_transfer"))
-    assert transferred.correct.sum() < clean.correct.sum() == 9
+    assert clean.correct.sum() == 9 and transferred.correct.sum() <= 6
 
 
 def test_a_sticker_in_3d_is_searched_and_judged_on_a_detector(tmp_path):
